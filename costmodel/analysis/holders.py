@@ -35,7 +35,7 @@ def holders(estimate: Estimate, most: int = 6) -> list[Holder]:
     tree = module_tree(estimate)
     own: dict[Module, Counter[Use]] = {module: Counter() for module in tree.root.walk()}
     for use, node_id, size in holdings(estimate.graph):
-        own[tree.module_of[node_id]][use] += size
+        own[tree.module_of(node_id)][use] += size
     whole: dict[Module, Counter[Use]] = {}
     for module in reversed(own):  # children before their parents
         whole[module] = sum((whole[child] for child in module.children), own[module].copy())

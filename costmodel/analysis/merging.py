@@ -20,6 +20,7 @@ from costmodel.pricing.saved import AnyEstimate, AnyOp
 OWN_OPS = "(other ops)"
 """In a roll-up, what a module does outside its children."""
 _TYPE = attrgetter("dtype", "shape")
+_TIME_S = attrgetter("time_s")
 _FIGURES = attrgetter("op", "count", "macs", "useful_macs", "flops", "bytes", "bound", "status")
 
 
@@ -52,14 +53,34 @@ def merged(estimate: AnyEstimate, ops: Iterable[AnyOp], *, unroll: bool = False)
 
     Unrolled, each op has a row of its own, under its id.
     """
+    return longest_merged(estimate, ops, None, unroll=unroll)[0]
+
+
+def longest_merged(
+    estimate: AnyEstimate, ops: Iterable[AnyOp], most: int | None, *, unroll: bool = False
+) -> tuple[list[Row], int]:
+    """The first rows of `merged`, and how many it has in all. The others aren't labelled, which saves time."""
     if unroll:
-        layers_of = layers_of_ops(estimate)
-        rows = [Row(op.id, (op,), layers_of.get(op.id, 1)) for op in ops]
-    else:
-        tree = module_tree(estimate)
-        groups = group(ops, lambda op: _likeness(tree, op)).values()
-        rows = [Row(_label(tree, alike), alike, tree.repeats(alike)) for alike in groups]
-    return sorted(rows, key=lambda row: -fsum([op.time_s for op in row.ops]))
+        layers_of, by_time = layers_of_ops(estimate), sorted(ops, key=_TIME_S, reverse=True)
+        return [Row(op.id, (op,), layers_of.get(op.id, 1)) for op in by_time[:most]], len(by_time)
+    tree = module_tree(estimate)
+    groups = sorted(_alike(tree, ops), key=lambda alike: fsum(map(_TIME_S, alike)), reverse=True)
+    return [Row(_label(tree, alike), alike, tree.repeats(alike)) for alike in groups[:most]], len(groups)
+
+
+def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterable[list[AnyOp]]:
+    """Groups them by `_likeness`, which is only worked out for one of a module's ops that were priced together."""
+    groups: dict[Hashable, list[AnyOp]] = {}
+    priced_together: dict[Hashable, list[AnyOp]] = {}
+    position, modules, phases = tree.position, tree.modules, tree.phases
+    for op in ops:
+        at = position[op.id]
+        shared = (id(op.counts), op.node.operation.outputs) if isinstance(op, OpCost) else id(op)
+        key = modules[at], phases[at], op.op, op.time_s, op.bound, shared
+        if (members := priced_together.get(key)) is None:
+            members = priced_together[key] = groups.setdefault(_likeness(tree, op), [])
+        members.append(op)
+    return groups.values()
 
 
 def by_type(ops: Iterable[AnyOp]) -> list[Row]:
@@ -69,7 +90,7 @@ def by_type(ops: Iterable[AnyOp]) -> list[Row]:
 
 def _likeness(tree: ModuleTree, op: AnyOp) -> Hashable:
     outputs = map(_TYPE, op.node.operation.outputs) if isinstance(op, OpCost) else op.outputs
-    return tree.module_of[op.id], tree.phase_of[op.id], _FIGURES(op), time_to_match(op), *outputs
+    return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), *outputs
 
 
 def time_to_match(op: AnyOp) -> float:
@@ -80,12 +101,12 @@ def time_to_match(op: AnyOp) -> float:
 def _label(tree: ModuleTree, alike: Sequence[AnyOp]) -> str:
     """The module's path. Where the file gives none, the first op's id."""
     first = alike[0]
-    module = tree.module_of[first.id]
+    module = tree.module_of(first.id)
     if not module.is_named:
         return first.id if len(alike) == 1 else f"{first.id}, …"
     if tree.has_passes and module.path[0].startswith((PREFILL, DECODE)):  # a long label is cut at its start
         return f"{'.'.join(module.path[1:])} ({module.path[0]})" if module.path[1:] else module.label
-    phase = tree.phase_of[first.id]
+    phase = tree.phase_of(first.id)
     return f"{module.label} ({phase})" if phase in ("backward", "recomputation") else module.label
 
 
@@ -108,7 +129,7 @@ def merged_contractions(found: Contractions, *, unroll: bool = False) -> list[Co
     groups: dict[Hashable, list[ContractionOp]] = {}
     for op in found.ops:
         cost = op.cost
-        place = tree.module_of[cost.id], tree.phase_of[cost.id]
+        place = tree.module_of(cost.id), tree.phase_of(cost.id)
         groups.setdefault((place, cost.op, cost.count, cost.status, op.part, op.work), []).append(op)
     rows = []
     for ops in groups.values():

@@ -1,79 +1,114 @@
 """Tells by their structure which layers are alike, and finds the stretches of a sequence that repeat."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from costmodel.analysis.module_paths import is_model_input
-from costmodel.pricing.estimate import Estimate, OpCost
+from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.saved import AnyEstimate, AnyOp
 
+IDLE = -1
+"""The kind of an op that does no work."""
 _WINDOWS = (1, 4, 16, 64)  # lengths of the patterns whose next occurrence suggests a period
 _MOST_EXTRA = 0.25  # of a layer's ops
-_TYPE, _SHAPE = attrgetter("dtype.name", "shape"), attrgetter("shape")
-
-
-class Outline(NamedTuple):
-    """What a layer does, without names: how many ops it has of each kind, and how many edges between such ops."""
-
-    kinds: Counter[int]
-    edges: Counter[tuple[int, int, int]]
-    contractions: int
 
 
 class Structure:
-    """The ops that do work, each with a number for its kind: the operation, its shapes and how often it runs."""
+    """Gives each op that does work a number for its kind: the operation, its shapes and how often it runs.
 
-    def __init__(self, estimate: AnyEstimate, working: Sequence[AnyOp]) -> None:
-        self.kind: dict[str, int] = {}
+    Ops go by their positions in the estimate. A layer is given as those of its ops that do work.
+    """
+
+    def __init__(self, estimate: AnyEstimate, working: Sequence[int]) -> None:
+        ops: Sequence[AnyOp] = estimate.ops
+        self.kind = [IDLE] * len(ops)
+        self._contractions = {at for at in working if ops[at].macs}
+        self.has_contractions = bool(self._contractions)
         self.has_edges = isinstance(estimate, Estimate)
-        self._graph = estimate.graph if isinstance(estimate, Estimate) else None
-        self._behind: dict[str, str] = {}
-        """For a view, the node whose result it shows."""
-        self._outlines: dict[Hashable, Outline] = {}
-        numbers: dict[Hashable, int] = {}
-        of_counts: dict[tuple[int, str], int] = {}  # ops that were priced together share their counts, and their shapes
-        for op in working:
-            if not (self._graph and isinstance(op, OpCost)):
-                self.kind[op.id] = numbers.setdefault((op.op, op.count, *op.outputs), len(numbers))
-                continue
-            if (kind := of_counts.get(key := (id(op.counts), op.op))) is None:
-                shapes, operands = map(_TYPE, op.node.outputs), map(_SHAPE, self._graph.operands(op.node))
-                kind = of_counts[key] = numbers.setdefault((op.op, op.count, *shapes, *operands), len(numbers))
-            self.kind[op.id] = kind
-        for node in self._graph.nodes if self._graph else ():
-            if node.inputs and node.id not in self.kind:
-                source = node.inputs[0].node
-                self._behind[node.id] = self._behind.get(source, source)
+        if isinstance(estimate, Estimate):
+            self._nodes, self._sources = estimate.graph.nodes, estimate.graph.wiring.sources
+            kinds = _kinds(estimate, working)
+        else:
+            self._nodes, self._sources = (), [()] * len(ops)
+            kinds = numbered([(op.op, op.count, *op.outputs) for op in map(ops.__getitem__, working)])
+        for at, kind in zip(working, kinds, strict=True):
+            self.kind[at] = kind
+        self._behind = list(range(len(ops)))
+        """For a view, the op whose result it shows. For any other op, itself."""
+        for at, sources in enumerate(self._sources):
+            if sources and self.kind[at] == IDLE:
+                self._behind[at] = self._behind[sources[0]]
 
-    def idle_operands(self, op: AnyOp) -> list[str]:
+    def idle_operands(self, op: int) -> list[int]:
         """The weights, constants and views that it reads."""
-        if not (self._graph and isinstance(op, OpCost)):
-            return []
-        sources = (self._graph.by_id[port.node] for port in op.node.inputs if port.node not in self.kind)
-        return [source.id for source in sources if not is_model_input(source)]
+        return [at for at in self._sources[op] if self.kind[at] == IDLE and not is_model_input(self._nodes[at])]
 
-    def outline(self, ops: Iterable[AnyOp]) -> Outline:
-        """Layers that list the same ops and edges in the same order share one."""
-        working = [op for op in ops if op.id in self.kind]
-        kind, behind = {op.id: self.kind[op.id] for op in working}, self._behind
-        edges, contractions = [], 0
-        for op in working:
-            contractions += op.macs > 0
-            for place, (source, _) in enumerate(op.node.inputs if isinstance(op, OpCost) else ()):
-                if (producer := behind.get(source, source)) in kind:
-                    edges.append((kind[producer], kind[op.id], place))
-        key = (contractions, *kind.values(), *edges)
-        if (found := self._outlines.get(key)) is None:
-            found = self._outlines[key] = Outline(Counter(kind.values()), Counter(edges), contractions)
+    def contractions(self, layer: Sequence[int]) -> int:
+        return len(self._contractions.intersection(layer))
+
+    def edges(self, layer: Sequence[int]) -> list[tuple[int, int, int]]:
+        """The edges inside it, sorted. Each is the kinds of its two ops, and which operand of the second it is."""
+        inside, kind, behind, found = set(layer), self.kind, self._behind, []
+        for op in layer:
+            for place, source in enumerate(self._sources[op]):
+                if behind[source] in inside:
+                    found.append((kind[behind[source]], kind[op], place))
+        found.sort()
         return found
 
-    def feeds(self, first: Iterable[AnyOp], second: Iterable[AnyOp]) -> bool:
+    def feeds(self, first: Sequence[int], second: Sequence[int]) -> bool:
         """Whether an op of the second layer reads the work of one of the first, perhaps through views."""
-        ids = {op.id for op in first if op.id in self.kind}
-        read = (port.node for op in second if op.id in self.kind and isinstance(op, OpCost) for port in op.node.inputs)
-        return any(self._behind.get(source, source) in ids for source in read)
+        return not set(first).isdisjoint(self._behind[source] for op in second for source in self._sources[op])
+
+
+def _kinds(estimate: Estimate, working: Sequence[int]) -> list[int]:
+    tensors, wiring = estimate.graph.tensors, estimate.graph.wiring
+    numbers: dict[Hashable, int] = {}
+    of_counts: dict[tuple[int, str], int] = {}  # ops that were priced together share their counts, and their shapes
+    found = []
+    for at in working:
+        op = estimate.ops[at]
+        if (kind := of_counts.get(key := (id(op.counts), op.op))) is None:
+            described: list[Hashable] = [op.op, op.count]
+            for result in op.node.operation.outputs:
+                described += result.dtype.name, result.shape
+            for operand in wiring.reads[at]:
+                described.append(tensors[operand].shape)
+            kind = of_counts[key] = numbers.setdefault(tuple(described), len(numbers))
+        found.append(kind)
+    return found
+
+
+def numbered(items: Sequence[Hashable]) -> list[int]:
+    """A number for each item. Equal items get the same."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(item, len(numbers)) for item in items]
+
+
+class Outline:
+    """What a layer does, without names: the kinds of its ops, and the edges between them."""
+
+    __slots__ = ("_edges", "_layer", "_structure", "kinds")
+
+    def __init__(self, structure: Structure, layer: Sequence[int]) -> None:
+        self._structure, self._layer = structure, layer
+        self.kinds = sorted(map(structure.kind.__getitem__, layer))
+        self._edges: list[tuple[int, int, int]] | None = None
+
+    @property
+    def contractions(self) -> int:
+        return self._structure.contractions(self._layer)
+
+    @property
+    def edges(self) -> list[tuple[int, int, int]]:
+        """Only worked out when needed, since most layers that differ do so in their kinds."""
+        if self._edges is None:
+            self._edges = self._structure.edges(self._layer)
+        return self._edges
+
+    def equals(self, other: "Outline") -> bool:
+        return self.kinds == other.kinds and self.contractions == other.contractions and self.edges == other.edges
 
 
 def are_alike(first: Outline, second: Outline) -> bool:
@@ -81,16 +116,15 @@ def are_alike(first: Outline, second: Outline) -> bool:
 
     An exporter computes a mask or a table of positions once for all layers, and counts it as part of the first.
     """
-    if first is second:
-        return bool(first.kinds)
-    smaller, larger = sorted((first, second), key=lambda outline: outline.kinds.total())
-    extra = larger.kinds.total() - smaller.kinds.total()
-    if not smaller.kinds or first.contractions != second.contractions:
+    smaller, larger = (first, second) if len(first.kinds) <= len(second.kinds) else (second, first)
+    extra = len(larger.kinds) - len(smaller.kinds)
+    if not smaller.kinds or extra > _MOST_EXTRA * len(larger.kinds):
         return False
     if not extra:
-        return first == second
-    is_few = first.contractions > 0 and extra <= _MOST_EXTRA * larger.kinds.total()
-    return is_few and smaller.kinds <= larger.kinds and smaller.edges <= larger.edges
+        return first.equals(second)
+    if not 0 < first.contractions == second.contractions:
+        return False
+    return Counter(smaller.kinds) <= Counter(larger.kinds) and Counter(smaller.edges) <= Counter(larger.edges)
 
 
 class Run(NamedTuple):

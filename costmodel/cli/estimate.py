@@ -124,13 +124,13 @@ def _table(result: Estimate, options: Namespace) -> str:
 
 def _op_rows(result: Estimate, most: int | None, unroll: bool) -> tuple[Rows, int]:
     """The heading and the longest rows, and how many rows there are in all."""
-    merged = merging.merged(result, result.launched, unroll=unroll)
+    longest, total = merging.longest_merged(result, result.launched, most, unroll=unroll)
     rows = [["", "Node" if unroll else "Module or node", "Op", "Bound", "Repeats", "Runs", *_COST_HEADINGS]]
-    for row in merged[:most]:
+    for row in longest:
         op = row.ops[0]
         names = [STATUS_MARKS[op.status], shortened(row.label, _NAME_WIDTH), op.op, bound_of(op)]
         rows.append([*names, times(row.repeats), f"{op.count:,}", *_cost_cells(row.cost, result)])
-    return rows, len(merged)
+    return rows, total
 
 
 def _module_rows(result: Estimate, most: int | None, unroll: bool) -> tuple[Rows, int]:

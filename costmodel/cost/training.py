@@ -43,7 +43,7 @@ def _renews_weights(graph: Graph) -> bool:
             if work.role is Role.PARAMETER and node.outputs:
                 parameters.append(node)
                 updated += work.updated
-    outputs = (graph.by_id[name] for name in graph.outputs)
+    outputs = map(graph.node, graph.outputs)
     results = Counter(tensor.shape for node in outputs if not node.region for tensor in node.outputs if tensor.shape)
     given_back = (results & Counter(node.outputs[0].shape for node in parameters)).total()
     return 2 * updated > len(parameters) or (given_back > 1 and 2 * given_back > len(parameters))

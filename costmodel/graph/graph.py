@@ -12,6 +12,7 @@ from costmodel.graph.node import ROOT, Node, Port, Region
 from costmodel.graph.recording import Recording
 from costmodel.graph.tensor import Shape, Tensor
 from costmodel.graph.training import Training
+from costmodel.graph.wiring import Wiring
 from costmodel.graph.work import Movement, Stored
 from costmodel.graph.writer_rules import WriterRules
 
@@ -109,6 +110,8 @@ class Graph:
     """Set on a training step that was made from a forward graph."""
     architecture: object = None
     """The `models.Architecture` that it was built from, if its file is a language model's configuration."""
+    _first_wiring: list[Wiring] = field(default_factory=list)
+    """Empty at first. Copies of the graph share the list, and so the wiring, as long as their edges are the same."""
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {self.dialect.name}, {len(self.nodes)} nodes>"
@@ -116,6 +119,20 @@ class Graph:
     @cached_property
     def by_id(self) -> dict[str, Node]:
         return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        if self._first_wiring and self._first_wiring[0].fits(self.nodes):
+            return self._first_wiring[0]
+        wiring = Wiring(self.nodes)
+        if not self._first_wiring:
+            self._first_wiring.append(wiring)
+        return wiring
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        """Every node's results, by their numbers in the `wiring`."""
+        return [tensor for node in self.nodes for tensor in node.operation.outputs]
 
     @cached_property
     def consumers(self) -> dict[Port, list[tuple[Node, int]]]:
@@ -141,6 +158,10 @@ class Graph:
     def with_nodes(self, new: Mapping[str, Node]) -> "Graph":
         """The graph with these nodes in the places of those that have their ids."""
         return replace(self, nodes=tuple([new.get(node.id, node) for node in self.nodes])) if new else self
+
+    def node(self, node_id: str) -> Node:
+        """As `by_id` gives it, without building that table where the wiring has one."""
+        return self.nodes[self.wiring.position[node_id]]
 
     def tensor(self, port: Port) -> Tensor:
         return self.by_id[port.node].operation.outputs[port.output]

@@ -194,6 +194,7 @@ class Estimate:
     """The graph that was priced: the source under the scenario's what-ifs."""
     device: Device
     ops: tuple[OpCost, ...]
+    """One for each node of `graph`, in the same order."""
     trace: TraceSummary | None = None
     plan: Plan | None = None
     """The figures of a served request, or of a training step on many devices, if the scenario is one."""

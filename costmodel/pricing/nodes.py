@@ -34,18 +34,17 @@ def priced(graph: Graph, device: Device, source: Graph) -> list[OpCost]:
     A model repeats its layers, and a what-if leaves many of its ops as they were.
     """
     runs = region_runs(graph)
-    known, ops = _known(source, device), []
-    for node in graph.nodes:
+    known, ops, tensor = _known(source, device), [], graph.tensors.__getitem__
+    for node, reads in zip(graph.nodes, graph.wiring.reads, strict=True):
         operation = node.operation
-        operands = graph.operands(node) if node.inputs else []
         key: Hashable
-        if operands or not isinstance(operation.work, Stored):
-            key = (operation, runs[node.region], *operands)
+        if reads or not isinstance(operation.work, Stored):
+            key = (operation, runs[node.region], *map(tensor, reads))
         else:  # a stored tensor costs nothing, whatever its size
             key = (operation.work, runs[node.region], operation.assumed, *map(_IS_ASSUMED, operation.outputs))
         if (figures := known.get(key)) is None:
             try:
-                figures = known[key] = price(operation, operands, runs[node.region], device)
+                figures = known[key] = price(operation, list(map(tensor, reads)), runs[node.region], device)
             except OverflowError:
                 problem = "its sizes or trip counts are too large to be real"
                 raise CostModelError(f"node {node.id!r} ({node.op}): {problem}") from None

@@ -57,10 +57,10 @@ class ModuleBoxes:
         return self._kernels.get(op.id, [op])
 
     def module_label(self, op: OpCost) -> str:
-        return self._tree.module_of[op.id].label
+        return self._tree.module_of(op.id).label
 
     def _top(self) -> list[Box]:
-        root, phases = self._tree.root, set(self._tree.phase_of.values())
+        root, phases = self._tree.root, set(self._tree.phases)
         if len(phases) == 1:
             (phase,) = phases
             return self._contents(root, phase, self._modules(root, phase), depth=0)
@@ -69,7 +69,7 @@ class ModuleBoxes:
 
     def _own(self, module: Module, phase: Phase) -> list[OpCost]:
         """Without those that were fused into another."""
-        ops = (self._estimate.by_id[op.id] for op in module.ops if self._tree.phase_of[op.id] == phase)
+        ops = (self._estimate.by_id[op.id] for op in module.ops if self._tree.phase_of(op.id) == phase)
         return [op for op in ops if op.group in ("", op.id)]
 
     def _modules(self, parent: Module, phase: Phase) -> list[Box]:

@@ -26,7 +26,7 @@ def matching(estimate: AnyEstimate, ops: Sequence[AnyOp], words: str, categories
         own_label = {op.id: module.label for module in tree.root.walk(unroll=True) for op in module.ops}
 
         def text(op: AnyOp) -> str:
-            modules = f"{tree.module_of[op.id].label} {own_label[op.id]} {tree.phase_of[op.id]}"
+            modules = f"{tree.module_of(op.id).label} {own_label[op.id]} {tree.phase_of(op.id)}"
             return f"{op.id} {modules} {op.op} {op.bound}-bound {op.category} {op.status}".lower()
 
         found = [op for op in found if all(word in text(op) for word in wanted)]

@@ -275,7 +275,7 @@ class _Page:
         rows: list[list[Cell]] = [
             ["Op", "The longest, with repeats summed", "Bound", "FLOPs", "Bytes", "Time", "Share"]
         ]
-        longest = merging.merged(estimate, launched)[:_LISTED_OPS]
+        longest = merging.longest_merged(estimate, launched, _LISTED_OPS)[0]
         for row in longest:
             op, cost = row.ops[0], row.cost
             kind = f"{op.op} {STATUS_MARKS[op.status]}".rstrip()

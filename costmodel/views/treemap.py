@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 
 from costmodel import units
 from costmodel.analysis.merging import Row, merged
-from costmodel.analysis.module_paths import Path
 from costmodel.analysis.modules import module_tree
+from costmodel.analysis.paths import Path
 from costmodel.cost.counts import Category
 from costmodel.pricing.saved import AnyEstimate
 from costmodel.views import theme

@@ -6,8 +6,10 @@ from math import fsum
 import pytest
 
 import costmodel
+from costmodel import ops
 from costmodel.analysis import merging
 from costmodel.analysis.contractions import Contractions
+from costmodel.graph.builder import GraphBuilder
 from costmodel.views import findings, operations, treemap
 from tests.traces import graph_samples
 
@@ -53,6 +55,24 @@ def test_a_projection_of_twelve_layers_is_one_row():
     rows = {(row.label, row.ops[0].op): row for row in merging.merged(estimate, estimate.launched)}
     row = rows["encoder.layer.*.intermediate.dense", "MatMul"]
     assert (len(row.ops), row.cost.macs) == (12, 12 * 128 * 768 * 3072)
+
+
+def test_weights_of_different_shapes_keep_their_own_rows_though_they_cost_the_same():
+    g = GraphBuilder()
+    with g.scope("mlp"):
+        hidden = g.apply(ops.matmul, g.input("x", (1, 8)), g.parameter("up", (8, 32)))
+        result = g.apply(ops.matmul, hidden, g.parameter("down", (32, 8)))
+    estimate = costmodel.estimate(g.build(result))
+    assert [len(row.ops) for row in merging.merged(estimate, estimate.ops)] == [1] * 5
+
+
+@pytest.mark.parametrize("unroll", [False, True])
+def test_the_longest_rows_are_the_first_of_all_rows(unroll):
+    estimate = priced("resnet50")
+    every = merging.merged(estimate, estimate.launched, unroll=unroll)
+    longest, total = merging.longest_merged(estimate, estimate.launched, 5, unroll=unroll)
+    assert ([row.ops for row in longest], total) == ([row.ops for row in every[:5]], len(every))
+    assert longest[-1].cost.time_s >= max(row.cost.time_s for row in every[5:])
 
 
 def test_ops_that_are_fused_away_share_one_row():

@@ -137,13 +137,13 @@ def test_call_wrappers_are_no_modules(scope, label, phase):
     with g.scope(scope):
         y = g.apply(ops.pointwise, "exp", x)
     tree = module_tree(costmodel.estimate(g.build(y)))
-    assert (tree.module_of[y.port.node].label, tree.phase_of[y.port.node]) == (label, phase)
+    assert (tree.module_of(y.port.node).label, tree.phase_of(y.port.node)) == (label, phase)
 
 
 def test_a_convolution_and_its_gradients_go_with_their_weights():
     tree = module_tree(priced("training_step"))
     ids = ["Conv2D", "gradients/Conv2D_grad/Conv2DBackpropFilter", "ResourceApplyGradientDescent"]
-    assert [(tree.module_of[one].label, tree.phase_of[one]) for one in ids] == [
+    assert [(tree.module_of(one).label, tree.phase_of(one)) for one in ids] == [
         ("stem", "forward"),
         ("stem", "backward"),
         ("(optimizer)", "update"),

@@ -34,8 +34,8 @@ def test_the_timelines_parts_follow_one_another_to_the_end_of_the_step(step):
 
 
 def test_waits_are_no_part_of_the_forward_pass(step):
-    phases = module_tree(step).phase_of
-    assert {phases[op.id] for op in step.launched if op.category == "waiting"} == {"waiting"}
+    tree = module_tree(step)
+    assert {tree.phase_of(op.id) for op in step.launched if op.category == "waiting"} == {"waiting"}
 
 
 def test_a_whole_run_takes_its_tokens_over_the_throughput(step):

@@ -48,15 +48,15 @@ def assign(
     overwritten = donated.keys() - uses.handed_back_unchanged if donated else set()
 
     changes: dict[Hashable, Operation] = {}  # nodes that shared an operation and got the same role still share one
-    new: dict[str, Node] = {}
-    for node in uses.stored:
+    nodes = list(graph.nodes)
+    for position, node in uses.stored.items():
         name, operation = node.id, node.operation
         key = (id(operation), roles.get(name), name in overwritten, uses.packing.get(name), successors.get(name))
         if (settled := changes.get(key)) is None:
             work = _settled(operation.work, *key[1:])
             settled = changes[key] = operation if work == operation.work else changed(operation, work=work)
         if settled is not operation:
-            new[name] = changed(node, operation=settled)
+            nodes[position] = changed(node, operation=settled)
 
     weights = [node for node in (*uses.arguments, *held) if roles.get(node.id) in _COUNTED]
     counts = {same_as.get(node.id, node.id): values[node.id] for node in weights}
@@ -66,7 +66,7 @@ def assign(
     is_known = not told.hides_weights and (count or not uses.contractions)
     return replace(
         graph,
-        nodes=tuple([new.get(node.id, node) for node in graph.nodes]),
+        nodes=tuple(nodes),
         parameters=count if is_known else None,
         warnings=(*graph.warnings, told.warning) if told.warning else graph.warnings,
     )
@@ -101,7 +101,7 @@ def _values_held(uses: Uses) -> dict[str, int]:
     """`_values` of each stored node. It is worked out once for nodes that share their operation and their use."""
     known: dict[tuple[int, int], int] = {}
     found = {}
-    for node in uses.stored:
+    for node in uses.stored.values():
         use = uses.as_weight.get(node.id)
         key = id(node.operation), id(use and use[1])
         if (count := known.get(key)) is None:
@@ -152,7 +152,7 @@ def generated_weights(uses: Uses) -> list[Node]:
 
 def _successors(graph: Graph, passed: Sequence[Node], donated: Mapping[str, Port | None]) -> dict[str, Port]:
     """The result that reuses each donated argument's memory: as the file says, or else one of its type and shape."""
-    found = {name: port for name, port in donated.items() if port and port.node in graph.by_id}
+    found = {name: port for name, port in donated.items() if port and port.node in graph.wiring.position}
     if None not in donated.values():
         return found
     free: dict[tuple[DType, Shape], list[Port]] = {}

@@ -48,7 +48,7 @@ def by_name_and_use(
     unnamed = [node for node in arguments if node.id not in named and _could_be_weights(node, uses)]
     if not unnamed:
         return ArgumentRoles(named)
-    returned = Counter((out.dtype, out.shape) for name in graph.outputs for out in graph.by_id[name].outputs)
+    returned = Counter((out.dtype, out.shape) for name in graph.outputs for out in graph.node(name).outputs)
 
     def is_handed_back(node: Node) -> bool:
         return node.id in donated or (node.outputs[0].dtype, node.outputs[0].shape) in returned
@@ -62,7 +62,7 @@ def by_name_and_use(
     for node in unnamed:
         if (is_weight := uses.is_weight_at_first_use.get(node.id)) is not None:
             inferred.setdefault(node.id, Role.PARAMETER if is_weight else Role.INPUT)
-        elif node.id in donated and (node.id, 0) in uses.feeding_contractions:
+        elif node.id in donated and uses.feeds_a_contraction(node):
             inferred.setdefault(node.id, Role.PARAMETER)
     quantised = [one for name, one in uses.packing.items() if Role.PARAMETER in (named.get(name), inferred.get(name))]
     scales = {name for packing in quantised for name in packing.scales}
@@ -70,7 +70,7 @@ def by_name_and_use(
     weights = [node for node in arguments if Role.PARAMETER in (named.get(node.id), inferred.get(node.id))]
     if weights and 2 * sum(map(is_handed_back, weights)) > len(weights):  # it trains
         rest = [node for node in unnamed if node.id not in inferred and is_handed_back(node)]
-        state = [node for node in rest if (node.id, 0) not in uses.feeding_contractions]
+        state = [node for node in rest if not uses.feeds_a_contraction(node)]
         role = Role.BUFFER if all(map(_is_vector, state)) else Role.OPTIMISER_STATE  # batch norms have only vectors
         inferred |= {node.id: Role.PARAMETER for node in rest} | {node.id: role for node in state}
     if weights:

@@ -1,6 +1,6 @@
 """How a graph uses its stored tensors, looking through the ops that only hand them on or rearrange them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,12 +22,15 @@ class Packing(NamedTuple):
 
 
 class Uses:
+    """Tensors go by their numbers in the graph's wiring."""
+
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self.stored: list[Node] = []
+        self._graph, self._wiring = graph, graph.wiring
+        self.stored: dict[int, Node] = {}
+        """By their positions in the graph."""
         self.generated: dict[str, Node] = {}
         """By id, the nodes that make a constant tensor from one value."""
-        self.origins: dict[tuple[str, int], Node] = {}
+        self._origins: list[Node | None] = [None] * self._wiring.tensor_count
         """For each tensor that only views, rearranges or casts a stored or generated one: the node of the latter."""
         self.as_weight: dict[str, tuple[Node, Weight]] = {}
         """For each such node that an op takes as a weight, the op and its operand."""
@@ -39,75 +42,84 @@ class Uses:
         self._appending: list[Node] = []
         self._scaled_by: dict[str, tuple[str, ...]] = {}
         by_source: dict[str, list[Node]] = {"argument": [], "variable": [], "constant": []}
-        for node in graph.nodes:
+        for position, (node, reads, first) in enumerate(self._wired_nodes()):
             work = node.operation.work
             if isinstance(work, Stored):
-                self.stored.append(node)
+                self.stored[position] = node
                 by_source[work.source].append(node)
-                self.origins[node.id, 0] = node
+                if node.operation.outputs:
+                    self._origins[first] = node
             elif not isinstance(work, Host):
-                self._visit(node)
-        self.arguments = [node for node in by_source["argument"] if len(node.outputs) == 1]
+                self._visit(node, reads, first)
+        self.arguments = [node for node in by_source["argument"] if len(node.operation.outputs) == 1]
         self.variables, self.constants = by_source["variable"], by_source["constant"]
 
     def origin(self, node: Node, place: int) -> Node | None:
-        return self.origins.get(node.inputs[place]) if place < len(node.inputs) else None
+        return self._origins[self._wiring.number(node.inputs[place])] if place < len(node.inputs) else None
 
-    def _visit(self, node: Node) -> None:
-        operation, origins = node.operation, self.origins
-        if operation.kind in _GENERATING and operation.outputs and operation.outputs[0].constant:
-            source = self.origin(node, operation.place(0)) if operation.kind == "broadcast" else None
+    def _wired_nodes(self) -> Iterator[tuple[Node, tuple[int, ...], int]]:
+        """Each node, the tensors that it reads, and its first result."""
+        return zip(self._graph.nodes, self._wiring.reads, self._wiring.first_result, strict=False)
+
+    def _visit(self, node: Node, reads: tuple[int, ...], first: int) -> None:
+        operation, origins = node.operation, self._origins
+        kind, results = operation.kind, len(operation.outputs)
+        if kind in _GENERATING and results and operation.outputs[0].constant:
+            source = self.origin(node, operation.place(0)) if kind == "broadcast" else None
             if not source or source.outputs[0].elements <= 1:
                 source = self.generated[node.id] = node
-            origins[node.id, 0] = source
+            origins[first] = source
         elif operation.views:
             for result, operand in operation.views:
-                if source := origins.get(node.inputs[operand]):
-                    origins.setdefault((node.id, result), source)
-        elif operation.kind in _KEEPING and (source := self.origin(node, operation.place(0))):
-            for result in range(len(operation.outputs)):
-                origins[node.id, result] = source
-        elif operation.kind in SCALING and len(node.inputs) == 2 and node.inputs[0] in origins:
-            self._note_scaling(node)
+                if result < results and not origins[first + result]:
+                    origins[first + result] = origins[reads[operand]]
+        elif kind in _KEEPING and (place := operation.place(0)) < len(reads):
+            origins[first : first + results] = [origins[reads[place]]] * results
+        elif kind in SCALING and len(reads) == 2 and results and origins[reads[0]]:
+            self._note_scaling(reads, first)
         if operation.weights:
-            self._note_weights(node)
+            self._note_weights(node, reads)
         if operation.updates:
             self.updates.append(node)
-        if operation.updates or operation.kind in ("concat", "attention"):
+        if operation.updates or kind in ("concat", "attention"):
             self._appending.append(node)
         if contracts(operation.work):
             self.contractions.append(node)
 
-    def _note_scaling(self, node: Node) -> None:
+    def _note_scaling(self, reads: tuple[int, ...], result: int) -> None:
         """Dequantising may be spelled out: stored integers are cast, and then shifted and scaled by smaller tensors."""
-        sources = [source for port in node.inputs if (source := self.origins.get(port)) and source.outputs]
+        sources = [source for tensor in reads if (source := self._origins[tensor])]
         if len(sources) == 2:
             scale, integers = sorted(sources, key=lambda source: source.outputs[0].elements)
             if integers.outputs[0].is_narrow and scale.outputs[0].elements < integers.outputs[0].elements:
-                self.origins[node.id, 0] = integers
+                self._origins[result] = integers
                 self._scaled_by[integers.id] = (*self._scaled_by.get(integers.id, ()), scale.id)
 
-    def _note_weights(self, node: Node) -> None:
+    def _note_weights(self, node: Node, reads: tuple[int, ...]) -> None:
         """The first use of a weight counts, unless a later one names its scales."""
-        inputs = node.inputs
         for weight in node.operation.weights:
-            source = self.origins.get(inputs[weight.place]) if weight.place < len(inputs) else None
+            source = self._origins[reads[weight.place]] if weight.place < len(reads) else None
             if source and (weight.scales or source.id not in self.as_weight):
                 self.as_weight[source.id] = node, weight
                 if weight.scales or weight.values or source.id in self._scaled_by:
                     scales = [scale.id for place in weight.scales if (scale := self.origin(node, place))]
                     self.packing[source.id] = Packing(weight.values, (*scales, *self._scaled_by.get(source.id, ())))
 
+    def feeds_a_contraction(self, node: Node) -> bool:
+        """Whether some contraction's result depends on one of its results."""
+        return not self._feeding.isdisjoint(self._wiring.results(self._wiring.position[node.id]))
+
     @cached_property
-    def feeding_contractions(self) -> set[tuple[str, int]]:
-        """The tensors that some contraction's result depends on."""
-        feeding = {port for node in self.contractions for port in node.inputs}
-        for node in reversed(self._graph.nodes):
+    def _feeding(self) -> set[int]:
+        feeding = {self._wiring.number(port) for node in self.contractions for port in node.inputs}
+        for node, reads, first in reversed(list(self._wired_nodes())):
+            results = range(first, first + len(node.outputs))
             if isinstance(node.work, Free):
-                feeding.update(node.inputs[operand] for result, operand in node.views if (node.id, result) in feeding)
-            elif not feeding.isdisjoint(node.ports):
-                feeding.update(node.inputs)
-        return set(feeding)
+                fed = {result - first for result in results if result in feeding}
+                feeding.update(reads[operand] for result, operand in node.views if result in fed)
+            elif not feeding.isdisjoint(results):
+                feeding.update(reads)
+        return feeding
 
     @cached_property
     def appended_to(self) -> dict[str, Node]:
@@ -116,7 +128,7 @@ class Uses:
         for node in self._appending:
             for source in filter(None, (self.origin(node, place) for place in self._appended_places(node))):
                 is_argument = isinstance(source.work, Stored) and source.work.source == "argument"
-                if is_argument and (contracts(node.work) or not self.feeding_contractions.isdisjoint(node.ports)):
+                if is_argument and (contracts(node.work) or self.feeds_a_contraction(node)):
                     found[source.id] = node
         return found
 
@@ -167,36 +179,36 @@ class Uses:
         Where two stored matrices meet, the right one is the weight, unless that product is all that the graph does.
         """
         verdicts: dict[str, bool] = {}
-        computed: set[tuple[str, int]] = set()
-        scaled = dict(self.origins)
-        for node in self._graph.nodes:
+        tensors, scaled = self._graph.tensors, self._origins.copy()
+        computed: set[int] = set()
+        for node, reads, first in self._wired_nodes():
             operation = node.operation
-            work, kind = operation.work, operation.kind
-            if isinstance(work, Stored):
+            work, kind, results = operation.work, operation.kind, len(operation.outputs)
+            if not (reads and results):
                 continue
-            if isinstance(work, Free):
-                computed.update([(node.id, at) for at, place in operation.views if node.inputs[place] in computed])
+            is_computed = not computed.isdisjoint(reads)
+            if isinstance(work, (Stored, Free)):
+                views = operation.views if is_computed and isinstance(work, Free) else ()
+                computed.update([first + at for at, place in views if at < results and reads[place] in computed])
                 continue
-            is_computed = not computed.isdisjoint(node.inputs)
             if isinstance(work, Elementwise):
                 if not is_computed and operation.indices and operation.indices.is_pointwise:
-                    varying = [port for port in node.inputs if not self._graph.tensor(port).constant]
-                    if len(varying) == 1 and varying[0] in scaled:
-                        scaled[node.id, 0] = scaled[varying[0]]
+                    varying = [tensor for tensor in reads if not tensors[tensor].constant]
+                    if len(varying) == 1 and scaled[varying[0]]:
+                        scaled[first] = scaled[varying[0]]
             elif kind == "gather" and operation.weights and (table := self.origin(node, operation.place(0))):
                 if table.outputs[0].rank == 2:
                     verdicts.setdefault(table.id, True)
                     is_computed = True
             elif isinstance(work, Contraction) and kind in ("matmul", "convolution", "grouped_matmul"):
-                factors = node.inputs[operation.place(0)], node.inputs[operation.place(1)]
-                for side, port in enumerate(factors):
-                    if port in scaled and (source := scaled[port].id) not in verdicts:
+                factors = reads[operation.place(0)], reads[operation.place(1)]
+                for side, factor in enumerate(factors):
+                    if (source := scaled[factor]) and source.id not in verdicts:
                         verdict = self._verdict(work, side, factors[1 - side] in computed)
                         if verdict is not None:
-                            verdicts[source] = verdict
+                            verdicts[source.id] = verdict
             if is_computed or contracts(work):
-                for result in range(len(operation.outputs)):
-                    computed.add((node.id, result))
+                computed.update(range(first, first + results))
         return verdicts
 
     def _verdict(self, work: Contraction, side: int, other_is_computed: bool) -> bool | None:
@@ -234,12 +246,13 @@ class Uses:
         return {name for name in variables - escaping if updated_by.get(name, set()) - {name}}
 
     @cached_property
-    def _read(self) -> set[Port]:
-        return {port for node in self._graph.nodes for port in node.inputs}
+    def _read(self) -> set[int]:
+        return {tensor for reads in self._wiring.reads for tensor in reads}
 
     def _is_unused_read(self, node: Node) -> bool:
         """Whether it is a read of a variable that nothing uses. A TensorFlow graph has one for every variable."""
-        return (node.id, 0) in self.origins and (node.id, 0) not in self._read
+        result = self._wiring.number((node.id, 0))
+        return bool(node.outputs and self._origins[result]) and result not in self._read
 
 
 def _without_length(cache: Shape) -> Shape:

@@ -1,0 +1,66 @@
+"""A graph's edges as numbers, for the passes that visit every node of a large graph.
+
+Most of such a pass's time would go to looking up nodes by their ids. Here that is done once, and a pass keeps what it
+knows of nodes and tensors in lists.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from costmodel.graph.node import Node, Port
+
+
+class Wiring:
+    """A node's number is its position in the graph. Tensors are numbered in the order of the nodes that make them."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._ids = [node.id for node in nodes]
+        self._inputs = [node.inputs for node in nodes]
+        self.position = position = {node_id: number for number, node_id in enumerate(self._ids)}
+        """Each node's number, by its id."""
+        self.first_result = first_result = _first_results(nodes)
+        """For each node, the number of its first result. The last entry is how many tensors there are."""
+        self.sources: list[tuple[int, ...]] = [()] * len(nodes)
+        """For each node, the nodes that it reads."""
+        self.reads = self.sources.copy()
+        """For each node, the tensors that it reads."""
+        for number, inputs in enumerate(self._inputs):
+            if inputs:
+                sources, reads = [], []
+                for port in inputs:
+                    sources.append(source := position[port.node])
+                    reads.append(first_result[source] + port.output)
+                self.sources[number], self.reads[number] = tuple(sources), tuple(reads)
+
+    @cached_property
+    def makers(self) -> list[int]:
+        """For each tensor, the node that makes it."""
+        return [node for node in range(len(self._ids)) for _ in self.results(node)]
+
+    @property
+    def tensor_count(self) -> int:
+        return self.first_result[-1]
+
+    def results(self, node: int) -> range:
+        return range(self.first_result[node], self.first_result[node + 1])
+
+    def number(self, port: tuple[str, int]) -> int:
+        return self.first_result[self.position[port[0]]] + port[1]
+
+    def port(self, tensor: int) -> Port:
+        maker = self.makers[tensor]
+        return Port(self._ids[maker], tensor - self.first_result[maker])
+
+    def fits(self, nodes: Sequence[Node]) -> bool:
+        """Whether these nodes have the same edges, as they do after a change of types or of roles."""
+        return (
+            len(nodes) == len(self._ids)
+            and [node.inputs for node in nodes] == self._inputs
+            and [node.id for node in nodes] == self._ids
+            and _first_results(nodes) == self.first_result
+        )
+
+
+def _first_results(nodes: Sequence[Node]) -> list[int]:
+    return list(accumulate([len(node.operation.outputs) for node in nodes], initial=0))
