@@ -14,7 +14,11 @@ def main() -> int:
     with nullcontext() if sys.argv[1:2] == ["sweep"] else collector_paused():  # a sweep discards many graphs
         from costmodel import cli
 
-        return cli.main()
+        status = cli.main()
+        if not gc.get_freeze_count():  # makes all objects old, or the collector would search them as it resumes
+            gc.freeze()
+            gc.unfreeze()
+    return status
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from costmodel.analysis.compare import compare
-from costmodel.analysis.merging import merged_changes
+from costmodel.analysis.merged_changes import merged_changes
 from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.run import varied
 from costmodel.ui import browser, compare_controls, parts, review, session, text

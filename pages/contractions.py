@@ -4,7 +4,7 @@ import streamlit as st
 
 from costmodel import units
 from costmodel.analysis.contractions import Contractions
-from costmodel.analysis.merging import merged_contractions
+from costmodel.analysis.merged_contractions import merged_contractions
 from costmodel.analysis.sharding import scaling
 from costmodel.ui import parts, session, text
 from costmodel.views import contractions as views

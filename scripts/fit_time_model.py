@@ -1,4 +1,4 @@
-"""Fit the time model to a folder of timing tables, write costmodel/hardware/fitted.toml, and print the errors.
+"""Fit the time model to a folder of timing tables, write costmodel/hardware/fitted.json, and print the errors.
 
     python -m scripts.fit_time_model FOLDER
 
@@ -6,6 +6,7 @@ docs/time.md describes the tables. The transformers and the convolutions' gradie
 """
 
 import argparse
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +16,6 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
-import tomli_w
 
 from costmodel import Device, estimate
 from costmodel.files import replace_file
@@ -30,14 +30,16 @@ Fits = dict[str, dict[str, Fit]]
 Errors = dict[tuple[str, str], Array]
 """Each timing's error, by kind of kernel and device."""
 CREDITS = {"aic": "AIConfigurator", "deepbench": "DeepBench", "neusight": "NeuSight", "vidur": "Vidur", "timm": "timm"}
-HEADER = """\
-# Written by scripts/fit_time_model.py. docs/time.md explains the parameters. Fitted on timings from:
-#   AIConfigurator  NVIDIA, Apache-2.0 (ai-dynamo/aiconfigurator)
-#   DeepBench       Baidu Research, Apache-2.0 (baidu-research/DeepBench)
-#   NeuSight        Georgia Institute of Technology and Microsoft, MIT; Lee, Phanishayee and Mahajan, ASPLOS 2025
-#   Vidur           Microsoft, MIT (microsoft/vidur)
-#   timm            Ross Wightman and contributors, Apache-2.0 (huggingface/pytorch-image-models)
-"""
+HEADER = {
+    "about": "Written by scripts/fit_time_model.py. docs/time.md explains the parameters.",
+    "fitted_on_timings_from": {
+        "AIConfigurator": "NVIDIA, Apache-2.0 (ai-dynamo/aiconfigurator)",
+        "DeepBench": "Baidu Research, Apache-2.0 (baidu-research/DeepBench)",
+        "NeuSight": "Georgia Institute of Technology and Microsoft, MIT; Lee, Phanishayee and Mahajan, ASPLOS 2025",
+        "Vidur": "Microsoft, MIT (microsoft/vidur)",
+        "timm": "Ross Wightman and contributors, Apache-2.0 (huggingface/pytorch-image-models)",
+    },
+}
 TILES = (32.0, 64.0, 128.0)
 CHOOSING_TILES = ("matmul_vector", "convolution_matrix", "convolution_vector")
 """These kinds take the best of `TILES`, and all others the default."""
@@ -283,7 +285,7 @@ def main() -> None:
     check_gradients(options.folder, fits)
 
     tables = {name: {kind: devicefile.fit_table(fit) for kind, fit in fits[name].items()} for name in sorted(fits)}
-    replace_file(options.output, f"{HEADER}\n{tomli_w.dumps(tables)}".encode())
+    replace_file(options.output, f"{json.dumps(HEADER | {'devices': tables}, indent=2)}\n".encode())
 
 
 if __name__ == "__main__":

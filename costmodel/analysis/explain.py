@@ -6,7 +6,7 @@ from math import fsum
 from typing import Any, NamedTuple
 
 from costmodel import units
-from costmodel.analysis import collectives, explain_plan, explain_trace, kernel_time
+from costmodel.analysis import collectives, explain_trace, kernel_time
 from costmodel.cost.counts import Category
 from costmodel.hardware.device import Device
 from costmodel.hardware.link_fits import LinkFit, link_fit
@@ -192,6 +192,8 @@ def time_error(estimate: AnyEstimate) -> str:
         by = f" by costmodel {estimate.version}" if estimate.version else ""
         return f"These are the figures as they were saved{by}. The error of the times is {margin(estimate.time_error)}."
     if estimate.plan:
+        from costmodel.analysis import explain_plan  # which imports all that builds language models
+
         return explain_plan.time_error(estimate)
     device, ops = estimate.device, [op for op in estimate.launched if op.time_s]
     if not ops:

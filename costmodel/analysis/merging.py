@@ -7,9 +7,6 @@ from math import fsum
 from operator import attrgetter
 from typing import NamedTuple
 
-from costmodel import units
-from costmodel.analysis.compare import Change, Comparison, difference
-from costmodel.analysis.contractions import ContractionOp, Contractions
 from costmodel.analysis.module_paths import layers_of_ops
 from costmodel.analysis.modules import Cost, Module, ModuleTree, cost_of, module_tree
 from costmodel.models.requests import DECODE, PREFILL
@@ -65,11 +62,11 @@ def longest_merged(
         return [Row(op.id, (op,), layers_of.get(op.id, 1)) for op in by_time[:most]], len(by_time)
     tree = module_tree(estimate)
     groups = sorted(_alike(tree, ops), key=lambda alike: fsum(map(_TIME_S, alike)), reverse=True)
-    return [Row(_label(tree, alike), alike, tree.repeats(alike)) for alike in groups[:most]], len(groups)
+    return [Row(label_of(tree, alike), alike, tree.repeats(alike)) for alike in groups[:most]], len(groups)
 
 
 def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterable[list[AnyOp]]:
-    """Groups them by `_likeness`, which is only worked out for one of a module's ops that were priced together."""
+    """Groups them by `likeness`, which is only worked out for one of a module's ops that were priced together."""
     groups: dict[Hashable, list[AnyOp]] = {}
     priced_together: dict[Hashable, list[AnyOp]] = {}
     position, modules, phases = tree.position, tree.modules, tree.phases
@@ -78,7 +75,7 @@ def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterable[list[AnyOp]]:
         shared = (id(op.counts), op.node.operation.outputs) if isinstance(op, OpCost) else id(op)
         key = modules[at], phases[at], op.op, op.time_s, op.bound, shared
         if (members := priced_together.get(key)) is None:
-            members = priced_together[key] = groups.setdefault(_likeness(tree, op), [])
+            members = priced_together[key] = groups.setdefault(likeness(tree, op), [])
         members.append(op)
     return groups.values()
 
@@ -88,7 +85,7 @@ def by_type(ops: Iterable[AnyOp]) -> list[Row]:
     return sorted(rows, key=lambda row: -row.cost.time_s)
 
 
-def _likeness(tree: ModuleTree, op: AnyOp) -> Hashable:
+def likeness(tree: ModuleTree, op: AnyOp) -> Hashable:
     outputs = map(_TYPE, op.node.operation.outputs) if isinstance(op, OpCost) else op.outputs
     return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), *outputs
 
@@ -98,7 +95,7 @@ def time_to_match(op: AnyOp) -> float:
     return op.time_s if op.measured_s is None else op.roofline_s
 
 
-def _label(tree: ModuleTree, alike: Sequence[AnyOp]) -> str:
+def label_of(tree: ModuleTree, alike: Sequence[AnyOp]) -> str:
     """The module's path. Where the file gives none, the first op's id."""
     first = alike[0]
     module = tree.module_of(first.id)
@@ -108,35 +105,6 @@ def _label(tree: ModuleTree, alike: Sequence[AnyOp]) -> str:
         return f"{'.'.join(module.path[1:])} ({module.path[0]})" if module.path[1:] else module.label
     phase = tree.phase_of(first.id)
     return f"{module.label} ({phase})" if phase in ("backward", "recomputation") else module.label
-
-
-class ContractionRow(NamedTuple):
-    label: str
-    ops: Sequence[ContractionOp]
-    repeats: int
-
-    @property
-    def macs(self) -> int:
-        return sum(op.macs for op in self.ops)
-
-
-def merged_contractions(found: Contractions, *, unroll: bool = False) -> list[ContractionRow]:
-    """A row for each set of contractions that have the same module, pass and dimensions, in the graph's order."""
-    if unroll:
-        layers_of = layers_of_ops(found.estimate)
-        return [ContractionRow(op.label, (op,), layers_of.get(op.cost.id, 1)) for op in found.ops]
-    tree = module_tree(found.estimate)
-    groups: dict[Hashable, list[ContractionOp]] = {}
-    for op in found.ops:
-        cost = op.cost
-        place = tree.module_of(cost.id), tree.phase_of(cost.id)
-        groups.setdefault((place, cost.op, cost.count, cost.status, op.part, op.work), []).append(op)
-    rows = []
-    for ops in groups.values():
-        costs = [op.cost for op in ops]
-        label = _label(tree, costs) if ops[0].parts == 1 else f"{_label(tree, costs)} (part {ops[0].part})"
-        rows.append(ContractionRow(label, ops, tree.repeats(costs)))
-    return rows
 
 
 class ModuleRow(NamedTuple):
@@ -176,72 +144,3 @@ def longest(rows: Sequence[ModuleRow], most: int | None) -> list[ModuleRow]:
     """In their order. A parent takes at least as long as its children and comes first, so it is kept with them."""
     kept = sorted(range(len(rows)), key=lambda index: -rows[index].cost.time_s)[:most]
     return [rows[index] for index in sorted(kept)]
-
-
-class MergedChange(NamedTuple):
-    """Changes of a comparison under one label."""
-
-    label: str
-    op: str
-    changes: Sequence[Change]
-    layers: int = 1
-    """How many layers each of the changes sums, in a stack."""
-
-    @property
-    def repeats(self) -> int:
-        return len(self.changes) * self.layers
-
-    @property
-    def nodes(self) -> int:
-        return sum(max(len(change.a), len(change.b)) for change in self.changes)
-
-    @property
-    def times_s(self) -> tuple[float, float]:
-        a, b = zip(*(change.figures("time_s") for change in self.changes), strict=True)
-        return fsum(a), fsum(b)
-
-    @property
-    def delta_s(self) -> float:
-        return difference(*self.times_s)
-
-
-def merged_changes(result: Comparison, *, unroll: bool = False) -> list[MergedChange]:
-    """Like ops that changed alike share a row, and so do all that only one side fuses away. Largest change first."""
-    if unroll:
-        return [MergedChange(change.label, change.op, (change,)) for change in result.changed]
-    tree = module_tree(result.b)
-
-    def key(change: Change) -> Hashable:
-        if not change.id:
-            return "unmatched", change.op
-        return _fusion(change) or (_likeness(tree, change.b[0]), time_to_match(change.a[0]), change.a[0].bound)
-
-    groups: dict[Hashable, list[Change]] = {}
-    for change in result.changed:
-        groups.setdefault(key(change), []).append(change)
-    rows = []
-    for changes in groups.values():
-        first = changes[0]
-        if not first.id:
-            rows.append(MergedChange(first.label, first.op, changes))
-        elif fusion := _fusion(first):
-            types = list(dict.fromkeys(change.op for change in changes))
-            rows.append(MergedChange(fusion, units.some(types, most=2), changes))
-        else:
-            label = _label(tree, [change.b[0] for change in changes])
-            rows.append(MergedChange(label, first.op, changes, tree.layers_of.get(first.b[0].id, 1)))
-    return sorted(rows, key=lambda row: -abs(row.delta_s))
-
-
-def _fusion(change: Change) -> str:
-    """What to call an op that one side runs inside another op's kernel, and the other by itself."""
-    before, after = change.a[0], change.b[0]
-    if before.time_s and _is_fused_away(after):
-        return "(fused into other kernels)"
-    if after.time_s and _is_fused_away(before):
-        return "(taken out of fused kernels)"
-    return ""
-
-
-def _is_fused_away(op: AnyOp) -> bool:
-    return op.group not in ("", op.id)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from costmodel import units
 from costmodel.analysis.contractions import Contractions, contractions
-from costmodel.analysis.merging import merged_contractions
+from costmodel.analysis.merged_contractions import merged_contractions
 from costmodel.cli import arguments
 from costmodel.cli.output import show
 from costmodel.views.merged import times

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
 
 from costmodel.errors import CostModelError
 from costmodel.formats import config, foreign, onnx, pytorch, tensorflow, xla
@@ -14,8 +15,7 @@ from costmodel.graph.graph import Graph
 from costmodel.source import Source, open_source
 
 
-@dataclass(frozen=True, kw_only=True)
-class Format:
+class Format(Struct, frozen=True, kw_only=True):
     name: str
     recognises: Callable[[bytes], bool]
     """Whether a file's content is in this format."""
@@ -27,7 +27,7 @@ class Format:
     """For a format whose models are whole folders: the graph of each such model among the members."""
     last_members: Callable[[Sequence[PurePosixPath]], list[PurePosixPath]] = lambda members: []
     """The members that stand for the model only if none is a graph."""
-    companions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    companions: Mapping[str, tuple[str, ...]] = {}
     """Glob patterns: from the name of a graph's file to the other files of its model, which no output may replace."""
 
 

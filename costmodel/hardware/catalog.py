@@ -1,7 +1,7 @@
 """Loads bundled devices and users' own, and lends each the time parameters that it has no timings for."""
 
+import json
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -16,7 +16,8 @@ from costmodel.hardware.device import Device
 from costmodel.hardware.parameters import KINDS, LAST_STAND_INS, SPECIAL_MATMULS, STAND_INS, Fit, Standing
 
 DEFAULT_DEVICE = "a100-sxm-80gb"
-FITTED = Path(__file__).parent / "fitted.toml"
+FITTED = Path(__file__).parent / "fitted.json"
+"""JSON, since every command reads it, and TOML of this size takes as long to parse as a model does."""
 _FOLDER = Path(__file__).parent / "devices"
 _LAST_RESORT = ("a100-sxm-80gb", "a100-pcie-80gb", "v100-sxm2", "rtx-3090", "h100-sxm")
 """Between them these have every kind of kernel, for an accelerator that has no relative."""
@@ -118,5 +119,5 @@ def bundled(device_id: str) -> Device:
 
 @cache
 def _fitted() -> Fits:
-    tables = tomllib.loads(FITTED.read_text(encoding="utf-8"))
+    tables = json.loads(FITTED.read_bytes())["devices"]
     return {device_id: devicefile.read_fits(kinds, "") for device_id, kinds in tables.items()}

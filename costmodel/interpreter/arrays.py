@@ -1,30 +1,50 @@
-"""Small tensors whose elements are known, and may each be marked as assumed."""
+"""Computes with small tensors whose elements are known, and may each be marked as assumed.
+
+NumPy is imported when it is first needed. That takes longer than pricing a small model, and many models fold nothing.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from costmodel.graph.operation import Operation
 from costmodel.graph.tensor import Shape
 from costmodel.graph.work import Movement
 from costmodel.interpreter.assumed import Assumed, Rebatched, Varying, derived_from, is_assumed, is_varying
-from costmodel.ops import folding
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _MARKS = (0, Assumed(), Varying())
 """A certain, an assumed and a varying number. `folding.trace` works on their positions."""
 _NUMBER_TYPES: dict[str, Callable[[Any], Any]] = {"float": float, "bool": bool}
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = "NDArray[Any]"
 """Holds Python numbers (dtype object), so that an assumed one stays marked."""
 
 
 def array(items: Any, shape: Shape | None = None) -> Array:
+    import numpy as np
+
     made = np.array(items, dtype=object)
     return made if shape is None else made.reshape(shape)
 
 
+def broadcast(data: Array, shape: Shape) -> Array:
+    import numpy as np
+
+    return np.broadcast_to(data, shape)
+
+
+def padded(data: Array, widths: Array) -> Array:
+    """With zeros before and after each axis."""
+    import numpy as np
+
+    return np.pad(data, widths.tolist(), constant_values=0)
+
+
 def evaluate(operation: Operation, operands: Sequence[Array]) -> list[Array] | None:
     """An element is assumed if one that it is computed from is. Elements that only move keep their own marks."""
+    from costmodel.ops import folding
+
     found = folding.evaluate(operation, operands)
     if found is None or isinstance(operation.work, Movement):
         return found

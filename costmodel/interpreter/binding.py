@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from math import prod
 from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from costmodel import units
 from costmodel.errors import CostModelError, pick
@@ -44,16 +45,15 @@ class Bound(NamedTuple):
     assumed_rank: bool = False
 
 
-@dataclass
-class Binding:
-    inputs: dict[str, Bound] = field(default_factory=dict)
-    settings: list[Setting] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+class Binding(Struct):
+    inputs: dict[str, Bound] = {}
+    settings: list[Setting] = []
+    warnings: list[str] = []
     replaced_batch: int | None = None
     """The batch size that the file fixes, if the user gave another. Every op must follow, or the reader refuses."""
     batch: int | None = None
     """The size that replaces it."""
-    replaced_sizes: dict[int, int] = field(default_factory=dict)
+    replaced_sizes: dict[int, int] = {}
     """Each size that the file fixes or records for an input and the user replaced, with the new one."""
 
 

@@ -5,9 +5,10 @@ solved in closed form, and any others are followed trip by trip.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from math import inf
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from costmodel.interpreter.loops import ENDLESS, Trips, counted, uncounted
 
@@ -34,16 +35,14 @@ class TripNumber(NamedTuple):
     """0 on the first trip, 1 on the second, and so on."""
 
 
-@dataclass(frozen=True)
-class Carried(Generic[K]):
+class Carried(Struct, Generic[K], frozen=True):
     """What the loop carries: `first` on the first trip, and afterwards what `following` was on the trip before."""
 
     first: K
     following: K
 
 
-@dataclass(frozen=True)
-class Applied(Generic[K]):
+class Applied(Struct, Generic[K], frozen=True):
     """The result of an op, by its kind in `costmodel.ops`. A cast from a float to an integer is not described."""
 
     kind: str

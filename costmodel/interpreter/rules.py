@@ -5,9 +5,10 @@ A rule parses a node's attributes and says which op of `costmodel.ops` the node 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from costmodel import units
 from costmodel.graph.layout import LayoutRule
@@ -66,8 +67,7 @@ class Op(ABC, Generic[V]):
         return self[index]
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     """Which op a node is, and what its format knows besides."""
 
     operation: Operation

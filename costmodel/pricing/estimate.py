@@ -148,7 +148,7 @@ class Hardware(NamedTuple):
     roofs: dict[str, float]
 
 
-@dataclass(frozen=True)
+@record
 class TraceSummary:
     """What an estimate keeps of the trace that it was made from. The first five fields are those of its `Recording`."""
 

@@ -1,13 +1,13 @@
 """How one field of a `Scenario` is declared, and how its value is read from and written to text and JSON."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
 from costmodel import limits
 from costmodel.errors import CostModelError, pick
 from costmodel.formats.options import parse_shape
+from costmodel.graph.record import record
 from costmodel.graph.tensor import Shape
 
 Stage = Literal["load", "graph", "device"]
@@ -16,7 +16,7 @@ Kind = Literal["count", "name", "names", "counts by name", "shapes by name", "ch
 PlanKind = Literal["serving", "training"]
 
 
-@dataclass(frozen=True)
+@record
 class Option:
     """How one field of a scenario is given and shown."""
 

@@ -1,9 +1,10 @@
 """The figures of a served request, or of a training step on many devices. They have the names of their JSON keys."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta
+
+from costmodel.graph.record import record
 
 # The bounds are checked when a saved estimate is read, so that sums and ratios stay finite.
 Count = Annotated[int, Meta(ge=0)]
@@ -11,7 +12,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e100)]
 Figure = Annotated[float, Meta(ge=1e-100, le=1e100)]
 
 
-@dataclass(frozen=True)
+@record
 class ServingMemory:
     """On the fullest device."""
 
@@ -24,7 +25,7 @@ class ServingMemory:
     """What the engine takes of the device."""
 
 
-@dataclass(frozen=True)
+@record
 class Serving:
     ttft_s: Figure
     """The time to the first token."""
@@ -42,7 +43,7 @@ class Serving:
     memory: ServingMemory
 
 
-@dataclass(frozen=True)
+@record
 class TrainingMemory:
     """On the fullest device."""
 
@@ -57,7 +58,7 @@ class TrainingMemory:
     usable_bytes: Count
 
 
-@dataclass(frozen=True)
+@record
 class Timeline:
     """The parts of a step on a device of the slowest stage. They add up to the step."""
 
@@ -71,7 +72,7 @@ class Timeline:
     framework_s: Amount = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Training:
     step_s: Figure
     samples_per_s: Figure

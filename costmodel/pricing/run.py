@@ -1,6 +1,6 @@
 """The one way from a graph and a scenario to an estimate.
 
-Plans and layout rewrites are imported where they are needed, since most of a small model's time goes to importing.
+Plans and the larger what-ifs are imported where they are needed, since most of a small model's time goes to importing.
 """
 
 import os
@@ -15,20 +15,15 @@ from costmodel.errors import CostModelError, pick
 from costmodel.graph.graph import Graph
 from costmodel.hardware.catalog import DEFAULT_DEVICE, load_device
 from costmodel.hardware.device import Device
-from costmodel.models.parallel import Split
-from costmodel.pricing.alignment import misaligned
 from costmodel.pricing.estimate import Estimate
-from costmodel.pricing.language import rebuilt, split_of
 from costmodel.pricing.nodes import priced
 from costmodel.pricing.scenario import OPTIONS, Scenario
 from costmodel.pricing.schedule import scheduled
 from costmodel.pricing.traces import own_device, price_trace
-from costmodel.transforms import padding
-from costmodel.transforms.backward import Recipe, training_step
-from costmodel.transforms.fusion import fuse, fuse_attention
 from costmodel.transforms.integer_kernels import with_integer_kernels
 from costmodel.transforms.operand_types import OPERAND_TYPES, with_cache_type, with_operand_types
 from costmodel.transforms.precision import PRECISIONS, with_precision
+from costmodel.transforms.recipe import Recipe
 from costmodel.transforms.unit_weights import with_unit_weights
 
 _IN_USE: WeakKeyDictionary[Graph, WeakValueDictionary[Scenario, Graph]] = WeakKeyDictionary()
@@ -102,7 +97,7 @@ def run(graph: Graph, scenario: Scenario, device: Device) -> Estimate:
             return _price(graph, scenario, _after_layout(_after_types(built, scenario), scenario), device)
 
         return serve(graph, scenario, device, price)
-    if graph.recording and not (scenario.is_training_plan or split_of(scenario) != Split()):
+    if graph.recording and not (scenario.is_training_plan or scenario.splits_model):
         return price_trace(graph, scenario, device)
     if scenario.is_training_plan:
         from costmodel.pricing.training import train
@@ -112,7 +107,10 @@ def run(graph: Graph, scenario: Scenario, device: Device) -> Estimate:
     transformed = _transformed(graph, scenario, device)
     result = _price(graph, scenario, transformed, device)
     if scenario.padded or scenario.padding_copies:
-        grown = padding.padded(transformed, misaligned(result), by_copying=scenario.padding_copies)
+        from costmodel.pricing.alignment import misaligned
+        from costmodel.transforms.padding import padded
+
+        grown = padded(transformed, misaligned(result), by_copying=scenario.padding_copies)
         return _price(graph, scenario, grown, device)
     return result
 
@@ -148,7 +146,9 @@ def before_layout(graph: Graph, scenario: Scenario) -> Graph:
 
         graph = with_fewer_transposes(graph)
     graph = Scenario().on(graph)
-    if graph.architecture or split_of(scenario) != Split():
+    if graph.architecture or scenario.splits_model:
+        from costmodel.pricing.language import rebuilt
+
         return _after_types(rebuilt(graph, scenario), scenario)
     if graph.dialect.has_integer_kernels or scenario.fusion == "auto":
         graph = with_integer_kernels(graph)
@@ -164,6 +164,8 @@ def before_layout(graph: Graph, scenario: Scenario) -> Graph:
 
 def _after_types(graph: Graph, scenario: Scenario) -> Graph:
     if scenario.train:
+        from costmodel.transforms.backward import training_step
+
         graph = training_step(graph, recipe_of(scenario))
     if graph.training and scenario.mixed_precision and scenario.precision not in (None, scenario.mixed_precision):
         graph = replace(graph, warnings=(*graph.warnings, _MIXED_PRECISION_DECIDES))
@@ -195,9 +197,11 @@ def recipe_of(scenario: Scenario) -> Recipe:
 
 
 def _after_layout(graph: Graph, scenario: Scenario) -> Graph:
-    if scenario.fusion == "auto":
-        return fuse(graph)
-    return fuse_attention(graph) if scenario.fused_attention else graph
+    if scenario.fusion != "auto" and not scenario.fused_attention:
+        return graph
+    from costmodel.transforms.fusion import fuse, fuse_attention
+
+    return fuse(graph) if scenario.fusion == "auto" else fuse_attention(graph)
 
 
 def price_rewritten(graph: Graph, scenario: Scenario, device: Device) -> Estimate:

@@ -14,6 +14,7 @@ from costmodel.cost.counts import Category
 from costmodel.errors import CostModelError
 from costmodel.files import readable_name
 from costmodel.formats.pytorch.trace import recognises as is_trace
+from costmodel.graph.record import record
 from costmodel.graph.tensor import FLOAT32
 from costmodel.hardware import catalog
 from costmodel.hardware.device import Device
@@ -42,7 +43,7 @@ _LARGEST_COUNT = 1e100  # so that sums and ratios of figures stay finite
 _SMALLEST_FIGURE = 1e-100  # anything less is read as 0, for the same reason
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SavedOp:
     """What the JSON keeps of an `OpCost`, under the same names."""
 

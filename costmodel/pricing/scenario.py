@@ -15,9 +15,9 @@ from costmodel.graph.tensor import Shape
 from costmodel.hardware.device import RUNTIMES, Device
 from costmodel.hardware.engines import DEFAULT_ENGINE, ENGINE_IDS
 from costmodel.pricing.option import Kind, Option, Stage
-from costmodel.transforms.backward import OPTIMISERS, RECOMPUTATIONS
 from costmodel.transforms.operand_types import OPERAND_TYPES
 from costmodel.transforms.precision import PRECISIONS
+from costmodel.transforms.recipe import OPTIMISERS, RECOMPUTATIONS
 
 __all__ = ["OPTIONS", "Option", "Scenario", "names_at", "phrases", "usual_fusion", "what_if"]
 
@@ -464,6 +464,11 @@ class Scenario:
     def is_training_plan(self) -> bool:
         """Whether it prices a training plan, and not just one micro-batch's step on one device."""
         return self.train and any("training" in OPTIONS[name].plans for name in self.settings)
+
+    @property
+    def splits_model(self) -> bool:
+        """Whether a device gets the graph of its own share. A training step is cut into a pipeline's stages later."""
+        return max(self.tp or 1, self.ep or 1, 1 if self.train else self.pp or 1) > 1
 
     def planned(self) -> "Scenario":
         """The scenario of a training plan, on one device if it names no more."""

@@ -7,10 +7,11 @@ only where it needs the result.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from math import inf, isclose
 from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from costmodel.graph.graph import Graph
 from costmodel.graph.node import ROOT
@@ -82,13 +83,12 @@ class _Launch(NamedTuple):
     """The places of the asynchronous collectives whose results it reads."""
 
 
-@dataclass
-class _Loop:
+class _Loop(Struct):
     trips: int = 1
     runs: int = 1
     """How often its body runs in a whole step."""
     depth: int = 0
-    body: list["_Launch | _Loop"] = field(default_factory=list)
+    body: list["_Launch | _Loop"] = []
     parent: "_Loop | None" = None
 
 
@@ -136,14 +136,13 @@ class _Trip(NamedTuple):
         return all(isclose(mine, theirs, rel_tol=_ROUNDING) for mine, theirs in zip(self, other, strict=True))
 
 
-@dataclass
-class _Timeline:
+class _Timeline(Struct):
     """When the host, the device and the network are next free, in seconds from the start of the step."""
 
     host: float = 0.0
     device: float = 0.0
     network: float = 0.0
-    in_flight: dict[int, float] = field(default_factory=dict)
+    in_flight: dict[int, float] = {}
     """When each asynchronous collective that nothing has waited for is done, earliest first."""
     least_lead: float = inf
     """The least by which the host has been ahead of the device in the current trip."""

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from costmodel import units
 from costmodel.analysis.compare import Change, Comparison
-from costmodel.analysis.merging import MergedChange
+from costmodel.analysis.merged_changes import MergedChange
 from costmodel.pricing.estimate import Totals
 from costmodel.pricing.saved import AnyOp
 from costmodel.views import roofline, theme, waterfalls

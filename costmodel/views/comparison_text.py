@@ -5,7 +5,7 @@ from collections.abc import Callable
 from costmodel import units
 from costmodel.analysis import explain_trace
 from costmodel.analysis.compare import Comparison, description, difference
-from costmodel.analysis.merging import MergedChange, merged_changes
+from costmodel.analysis.merged_changes import MergedChange, merged_changes
 from costmodel.pricing.totals import ALWAYS, MEASURES, OF_PLANS, RATES, Measure, figure
 from costmodel.views.merged import counted
 from costmodel.views.tables import Unrollable, aligned, code, markdown, printable

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from costmodel import units
 from costmodel.analysis.contractions import ROLE_NAMES, ContractionOp, window_text
-from costmodel.analysis.merging import ContractionRow
+from costmodel.analysis.merged_contractions import ContractionRow
 from costmodel.analysis.sharding import Splits
 from costmodel.graph.work import Axis, AxisRole
 from costmodel.transforms.sharding import SIDES, extents

@@ -9,6 +9,8 @@ import costmodel
 from costmodel import ops
 from costmodel.analysis import merging
 from costmodel.analysis.contractions import Contractions
+from costmodel.analysis.merged_changes import merged_changes
+from costmodel.analysis.merged_contractions import merged_contractions
 from costmodel.graph.builder import GraphBuilder
 from costmodel.views import findings, operations, treemap
 from tests.traces import graph_samples
@@ -44,9 +46,9 @@ def test_merged_rows_sum_to_the_unmerged_totals(sample):
             assert set(tiles.parents) - {""} <= set(tiles.ids)
     for estimate in (plain, fused):
         found = Contractions(estimate)
-        assert sum(row.macs for row in merging.merged_contractions(found)) == sum(op.macs for op in found.ops)
+        assert sum(row.macs for row in merged_contractions(found)) == sum(op.macs for op in found.ops)
     for a, b in ((plain, fused), (saved, plain)):
-        changes = merging.merged_changes(costmodel.compare(a, b))
+        changes = merged_changes(costmodel.compare(a, b))
         assert fsum(row.delta_s for row in changes) == pytest.approx(b.time_s - a.time_s)
 
 
@@ -81,7 +83,7 @@ def test_ops_that_are_fused_away_share_one_row():
         (costmodel.compare(plain, fused), "(fused into other kernels)"),
         (costmodel.compare(fused, plain), "(taken out of fused kernels)"),
     ):
-        (gone,) = [row for row in merging.merged_changes(result) if 0 in row.times_s]
+        (gone,) = [row for row in merged_changes(result) if 0 in row.times_s]
         assert (gone.label, gone.nodes) == (label, 54 + 53 + 49 + 16)  # biases, batch norms, ReLUs and residual sums
 
 

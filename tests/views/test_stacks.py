@@ -7,6 +7,8 @@ import pytest
 import costmodel
 from costmodel.analysis import merging
 from costmodel.analysis.contractions import Contractions
+from costmodel.analysis.merged_changes import merged_changes
+from costmodel.analysis.merged_contractions import merged_contractions
 from costmodel.analysis.modules import module_tree
 from costmodel.pricing.run import varied
 from costmodel.views import operations, treemap
@@ -57,14 +59,14 @@ def test_tables_and_the_treemap_count_the_layers_but_not_the_passes(unroll):
     assert (longest["Repeats"], longest["Runs"]) == (LAYERS, 10 * LAYERS)
     assert unroll or longest["Node"] == "model.layers.*.mlp.gate_up_proj (decode)"
     assert {row.repeats for row in rows if "lm_head" in row.label} == {1}
-    assert {row.repeats for row in merging.merged_contractions(Contractions(request), unroll=unroll)} == {1, LAYERS}
+    assert {row.repeats for row in merged_contractions(Contractions(request), unroll=unroll)} == {1, LAYERS}
     labels = treemap.treemap(request, "time_s", unroll=unroll).data[0].labels
     assert any(label.startswith("layers.* ×32") for label in labels)
     assert "320 times a request: 10 times in each of 32 layers" in op_detail(request, rows[0].ops[0])
 
 
 def test_a_comparison_counts_the_layers():
-    largest, *_ = merging.merged_changes(costmodel.compare(priced(), priced(weights="int4")))
+    largest, *_ = merged_changes(costmodel.compare(priced(), priced(weights="int4")))
     assert largest.repeats == LAYERS
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto import config_pb2, event_pb2, graph_pb2, meta_graph_pb2
+from tensorboard.compat.proto import graph_pb2, meta_graph_pb2
 
 from costmodel.errors import CostModelError, pick
 from costmodel.formats.tensorflow import schema
@@ -104,6 +104,8 @@ def _unwrap(message: Proto) -> Model:
 
 def _from_events(content: bytes) -> Model:
     """The last graph that was logged or traced."""
+    from tensorboard.compat.proto import config_pb2, event_pb2  # slow to import
+
     graphs, plugins = [], set[str]()
     try:
         for record in _records(content):

@@ -18,7 +18,6 @@ from costmodel.graph.operation import Operation
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import Shape
 from costmodel.graph.work import Stored, parts_of
-from costmodel.interpreter.arrays import array
 from costmodel.interpreter.assumed import Assumed, guessed, is_varying
 from costmodel.interpreter.base import Interpreter, Outcome
 from costmodel.interpreter.binding import Binding
@@ -107,7 +106,7 @@ class Inference(Interpreter[Value]):
         if self._settled:
             shapes = (self._settled.get(Port(node.id, index)) for index in range(len(values)))
             values = tuple(
-                replace(value, shape=shape, data=None) if shape else value
+                replace(value, shape=shape, numbers=None) if shape else value
                 for value, shape in zip(values, shapes, strict=True)
             )
         self.outputs[node.id] = values
@@ -153,9 +152,8 @@ class Inference(Interpreter[Value]):
             node = self.program.nodes[head.node]
             before = self.value(node, head)
             after = self.value(node, following)
-            line = counters.line(head) if before.data is not None else None
-            data = array(line.start + count * line.step, before.shape) if line else before.data
-            finals[head] = replace(before, data=data)
+            line = counters.line(head) if before.numbers is not None else None
+            finals[head] = replace(before, numbers=(line.start + count * line.step,) if line else before.numbers)
             if before.rank != after.rank:
                 self._keep_layout(head)
             if head in self._settled and not assumed:
@@ -164,7 +162,7 @@ class Inference(Interpreter[Value]):
                 if not assumed:
                     assumed = f"shapes change from trip to trip of loop {loop.name!r}; the first is counted for all"
                 self.changes[head] = after.shape
-                finals[head] = replace(after, shape=guessed(after.shape), data=None)
+                finals[head] = replace(after, shape=guessed(after.shape), numbers=None)
         self._hand_over(loop, finals)
         self._counts[loop.body] = count
         parent = self.program.regions[loop.body].parent
@@ -205,7 +203,7 @@ def _check_arity(op: Op) -> None:
 
 def _operation(op: Op, result: Result, values: Sequence[Value]) -> Operation:
     result.assumed = result.assumed or op.assumed
-    folded = bool(values) and values[0].data is not None and all(v.data is not None for v in (*values, *op.inputs))
+    folded = bool(values) and values[0].numbers is not None and None not in [v.numbers for v in (*values, *op.inputs)]
     operation = result.finished([value.tensor() for value in values], folded=folded)
     if operation.is_stateful != (is_stateful := _is_stateful(op, operation)):
         operation = changed(operation, is_stateful=is_stateful)

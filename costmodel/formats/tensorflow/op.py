@@ -114,8 +114,8 @@ class Op(rules.Op[Value], Matching):
     def ints(self, index: int) -> list[int]:
         """An operand's elements, flattened. Where the data decides them, each is taken as 1."""
         value = self[index]
-        if value.data is not None:
-            items = [item if type(item) is Rebatched else derived_from(int(item), item) for item in value.data.flat]
+        if value.numbers is not None:
+            items = [item if type(item) is Rebatched else derived_from(int(item), item) for item in value.numbers]
         elif value.elements > limits.FOLDED_ELEMENTS:
             raise ShapeError(f"operand {index} should be a short list of integers, but is {value.tensor()}")
         else:
@@ -144,7 +144,7 @@ class Op(rules.Op[Value], Matching):
     def literal(self, index: int) -> tuple[int, ...] | None:
         """An operand's elements, if it is a Const node. Others may change with the sizes of the inputs."""
         value = self.inputs[index]
-        return tuple(value.data.flat) if value.is_literal and value.data is not None else None
+        return value.numbers if value.is_literal else None
 
     def axis(self, axis: int, rank: int) -> int:
         self.unknown_rank |= isinstance(axis, Varying)

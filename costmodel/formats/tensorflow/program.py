@@ -1,6 +1,5 @@
 """A TensorFlow graph once its calls are expanded, before anything is known of its tensors."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -80,46 +79,43 @@ class FlatNode(Struct, gc=False):
         return CostModelError(f"node {self.id!r} ({self.op}): {cause}")
 
 
-@dataclass
-class Loop:
+class Loop(Struct):
     """A While node, or the nodes of a TensorFlow 1 frame."""
 
     name: str
     test: str
     body: str
-    carried: dict[Port, tuple[Port, Port]] = field(default_factory=dict)
+    carried: dict[Port, tuple[Port, Port]] = {}
     """For each value as the loop sees it, its first value and its next."""
     condition: Port | None = None
-    exits: list[str] = field(default_factory=list)
+    exits: list[str] = []
     """The Exit nodes of a frame."""
 
 
-@dataclass
-class Branch:
+class Branch(Struct):
     """An If or Case node, or the Switch nodes on one predicate. A false predicate takes arm 0."""
 
     choice: Port
     arms: list[str]
 
 
-@dataclass
-class Program:
+class Program(Struct):
     nodes: dict[str, FlatNode]
-    outputs: list[str] = field(default_factory=list)
-    ops: set[str] = field(default_factory=set)
+    outputs: list[str] = []
+    ops: set[str] = set()
     """Those of its nodes, and perhaps more."""
     is_signature: bool = False
     """It holds only what a signature runs, so no initialisers."""
-    captured: dict[str, tuple[int, Proto | None]] = field(default_factory=dict)
+    captured: dict[str, tuple[int, Proto | None]] = {}
     """The placeholders that stand for variables, with the datatype and the shape of each."""
-    loaders: set[str] = field(default_factory=set)
+    loaders: set[str] = set()
     """Placeholders that do nothing but set a variable, as Keras makes them for `set_weights`."""
-    idle: set[str] = field(default_factory=set)
+    idle: set[str] = set()
     """Placeholders that nothing reads. Freezing leaves one for each variable that a loop had captured."""
-    regions: dict[str, Region] = field(default_factory=dict)
-    loops: dict[str, Loop] = field(default_factory=dict)
-    branches: dict[str, Branch] = field(default_factory=dict)
-    schedule: list[FlatNode | Loop] = field(default_factory=list)
+    regions: dict[str, Region] = {}
+    loops: dict[str, Loop] = {}
+    branches: dict[str, Branch] = {}
+    schedule: list[FlatNode | Loop] = []
     """An order to run in. A loop stands after its last node and before whatever uses its results."""
 
     def enclosing(self, region: str) -> list[str]:

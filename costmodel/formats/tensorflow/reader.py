@@ -8,7 +8,6 @@ from costmodel.formats.tensorflow.assemble import add_nodes
 from costmodel.formats.tensorflow.flatten import flatten, signature_inputs
 from costmodel.formats.tensorflow.inference import infer
 from costmodel.formats.tensorflow.node_defs import ADAPTER_OPS
-from costmodel.formats.tensorflow.writer import write
 from costmodel.graph import roles
 from costmodel.graph.builder import GraphBuilder
 from costmodel.graph.graph import Dialect, Graph
@@ -44,9 +43,15 @@ def read_model(content: bytes, source: Source, options: Options) -> Graph:
         *program.outputs,
         signatures=tuple(sorted(model.signatures, key=lambda name: name != entry)),
         warnings=tuple(warnings),
-        writer=partial(write, source, options),
+        writer=partial(_write, source, options),
     )
     # A frozen graph's weights are all its constants. One in a function counts once, however often that is called.
     constants = [node for node in program.nodes.values() if node.op == "Const"]
     copies = {node.id: (node.function, node.proto.name) for node in constants if node.function}
     return roles.assign(graph, declared={node.id for node in constants}, same_as=copies)
+
+
+def _write(source: Source, options: Options, graph: Graph, text: bool) -> bytes:
+    from costmodel.formats.tensorflow.writer import write
+
+    return write(source, options, graph, text)

@@ -9,10 +9,10 @@ from costmodel import limits
 from costmodel.formats.tensorflow import registry
 from costmodel.formats.tensorflow.op import Op
 from costmodel.formats.tensorflow.program import FlatNode, Program
-from costmodel.formats.tensorflow.values import Value, foldable
+from costmodel.formats.tensorflow.values import Numbers, Value, foldable
 from costmodel.graph.tensor import FLOAT32, DType, Shaped, impossible
 from costmodel.graph.work import Elementwise, Movement, Reduction
-from costmodel.interpreter.arrays import Array, array, evaluate
+from costmodel.interpreter.arrays import array, evaluate
 from costmodel.interpreter.assumed import Assumed, Varying, derived_from, guessed, is_assumed
 from costmodel.interpreter.rules import Result
 from costmodel.ops.shapes import MALFORMED, ShapeError
@@ -53,7 +53,7 @@ class Results:
                 op.is_reusable = False
             values.append(replace(value, is_literal=False) if value.is_literal and op.name != "Const" else value)
         for operand in op.inputs:
-            if operand.data is not None:
+            if operand.numbers is not None:
                 return tuple(self._folded(op, result, values))
         return tuple(values)
 
@@ -67,7 +67,7 @@ class Results:
 
     def _shared(self, value: Value) -> Value:
         """Equal values become one object, so that the nodes that read them have the same key in the cache."""
-        is_plain = value.data is None and not (value.handle or value.variable)
+        is_plain = value.numbers is None and not (value.handle or value.variable)
         key = (value.dtype, value.shape, value.unknown_rank, *map(type, value.shape))
         if is_plain and (found := self._plain_values.get(key)):
             return found
@@ -90,17 +90,17 @@ class Results:
         """The results with their elements, if they are small and enough of the operands are known."""
         if not (result.fold or isinstance(result.operation.work, Elementwise | Reduction | Movement)):
             return values
-        if not all(value.data is None and foldable(value.dtype, value.shape) for value in values):
+        if not all(value.numbers is None and foldable(value.dtype, value.shape) for value in values):
             return values
-        operands = [data for value in op.inputs if (data := _elements(value)) is not None]
-        if len(operands) < len(op.inputs):
+        known = [(numbers, value.shape) for value in op.inputs if (numbers := _elements(value)) is not None]
+        if len(known) < len(op.inputs):
             return values
         if (size := sum(value.elements for value in (*op.inputs, *values))) > 4 * limits.RANK:
             self._folded_elements += int(size)
             if self._folded_elements > _FOLDED_IN_ALL:
                 return values
         try:
-            tensors = [value.tensor() for value in values]
+            operands, tensors = [array(*one) for one in known], [value.tensor() for value in values]
             found = result.fold(*operands) if result.fold else evaluate(result.operation.giving(tensors), operands)
             if found is None:
                 return values
@@ -108,15 +108,15 @@ class Results:
             arrays = [array(data, value.shape) for value, data in zip(values, arrays, strict=True)]
             if any(isinstance(item, int) and abs(item) >= 2**64 for data in arrays for item in data.flat):
                 return values
-            return [replace(value, data=data) for value, data in zip(values, arrays, strict=True)]
+            return [replace(value, numbers=tuple(data.flat)) for value, data in zip(values, arrays, strict=True)]
         except MALFORMED:  # such as an index out of range: the values stay unknown
             return values
 
 
-def _elements(value: Value) -> Array | None:
-    if value.data is None and value.dtype.family == "int" and value.elements <= _STAND_IN_ELEMENTS:
-        return array([Varying(1)] * value.elements, value.shape)
-    return value.data
+def _elements(value: Value) -> Numbers | None:
+    if value.numbers is None and value.dtype.family == "int" and value.elements <= _STAND_IN_ELEMENTS:
+        return (Varying(1),) * value.elements
+    return value.numbers
 
 
 def _as_value(op: Op, given: Sequence[int] | Shaped, dtype: DType) -> Value:
@@ -140,8 +140,8 @@ def _reconciled(op: Op, value: Value, recorded: tuple[int | None, ...] | None) -
         if value.unknown_rank or is_assumed(shape[axis]):
             mine = derived_from(shape[axis], Assumed())
             shape[axis] = mine if size is None else op.recorded_size(size, axis, mine)
-    data = value.data if tuple(shape) == value.shape else None
-    return Value(value.dtype, tuple(shape), data, value.handle, variable=value.variable)
+    numbers = value.numbers if tuple(shape) == value.shape else None
+    return Value(value.dtype, tuple(shape), numbers, value.handle, variable=value.variable)
 
 
 def _is_overruled(ours: Value, recorded: Value) -> bool:

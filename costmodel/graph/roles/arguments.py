@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from costmodel import units
 from costmodel.graph.graph import Graph
@@ -15,9 +16,8 @@ _NEGLIGIBLE = 0.01
 """The parameters are still counted if the arguments of unknown role are at most this share of their size."""
 
 
-@dataclass
-class ArgumentRoles:
-    roles: dict[str, Role] = field(default_factory=dict)
+class ArgumentRoles(Struct):
+    roles: dict[str, Role] = {}
     """By id. An argument that isn't listed is an input."""
     hides_weights: bool = False
     """Some of the arguments that are left as inputs may well be weights, so the parameters can't be counted."""

@@ -1,7 +1,7 @@
 """A forward graph's training step: its loss, its backward pass and its optimiser. docs/training.md has the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from costmodel import units
 from costmodel.cost.training import is_training_step
@@ -15,13 +15,12 @@ from costmodel.transforms.backward.dependence import Dependence
 from costmodel.transforms.backward.forward import in_training_mode, with_loss
 from costmodel.transforms.backward.loops import with_trip_inputs
 from costmodel.transforms.backward.lora import with_adapters
-from costmodel.transforms.backward.optimiser import OPTIMISERS, add_optimiser
+from costmodel.transforms.backward.optimiser import add_optimiser
 from costmodel.transforms.backward.parameters import contents, frozen_by, parameters_of, with_generated_weights_stored
-from costmodel.transforms.backward.recomputation import RECOMPUTATIONS, segments
+from costmodel.transforms.backward.recomputation import segments
 from costmodel.transforms.backward.reverse import add_backward_pass
 from costmodel.transforms.backward.step import StepBuilder
-
-__all__ = ["OPTIMISERS", "RECOMPUTATIONS", "Recipe", "training_step"]
+from costmodel.transforms.recipe import Recipe
 
 _TRAINS_ALREADY = (
     "This graph has a backward pass or an optimiser already, so it is priced as it is: --train and its options add "
@@ -42,21 +41,6 @@ _NO_BATCH_NORM = (
 _FEWEST_CONVOLUTIONS = 8
 """A network with fewer may well have no norms."""
 _NO_EXPORT = "the training step is only a what-if, so there is no such graph to write; leave --train out"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a model is trained."""
-
-    optimiser: str = "adam"
-    has_master_weights: bool = False
-    """Gradients, the optimiser's state and a copy of each trained weight are in fp32, as in mixed precision."""
-    recompute: str = "none"
-    freeze: tuple[str, ...] = ()
-    """Patterns for the modules whose parameters aren't trained."""
-    lora_rank: int | None = None
-    fuses_attention: bool = False
-    """Attention that is spelled out runs as a flash kernel, in both passes."""
 
 
 def training_step(graph: Graph, recipe: Recipe) -> Graph:

@@ -12,9 +12,7 @@ from costmodel.graph.training import TrainedParameter
 from costmodel.graph.work import Role, Stored
 from costmodel.transforms.backward.parameters import contents, first_user
 from costmodel.transforms.backward.step import StepBuilder
-
-OPTIMISERS = {"adam": ("first_moment", "second_moment"), "momentum": ("velocity",), "sgd": ()}
-"""The tensors that each keeps beside a weight."""
+from costmodel.transforms.recipe import OPTIMISERS
 
 
 def add_optimiser(

@@ -10,7 +10,6 @@ from costmodel.graph.training import TRIP_INPUT
 from costmodel.graph.work import Attention, Host, Stored, contracts
 from costmodel.transforms.backward.attention import spelled_out_attention
 
-RECOMPUTATIONS = ("none", "attention", "full")
 Segment = list[Node]
 """In the graph's order, and all in one region."""
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 from costmodel import ops
 from costmodel.formats.tensorflow.op import RULES, Op, rule
 from costmodel.formats.tensorflow.rules.sources import declared
-from costmodel.formats.tensorflow.values import Handle, Value
+from costmodel.formats.tensorflow.values import Handle, Value, holding
 from costmodel.graph.operation import Access, Operation
 from costmodel.graph.tensor import DType, Shape
-from costmodel.interpreter.arrays import array
 from costmodel.interpreter.assumed import Varying, derived_from, is_assumed
 from costmodel.interpreter.rules import Result
 from costmodel.ops.movement import COPY
@@ -142,14 +141,13 @@ def length(op: Op) -> Result:
     handle = _handle(op)
     growing = handle.grows_in in op.program.enclosing(op.node.region) or (op.node.region and handle.length == 0)
     size = derived_from(_length(op, handle), Varying() if growing else 0)
-    return Result(ops.shape_of(), [Value(op.dtypes[0], (), array(size))])
+    return Result(ops.shape_of(), [Value(op.dtypes[0], (), (size,))])
 
 
 @rule("TensorListElementShape")
 def element_shape(op: Op) -> Result:
     item = _element(op, op.dtypes[0])
-    data = array(-1 if item.unknown_rank else item.shape)
-    return Result(ops.shape_of(), [Value(op.dtypes[0], data.shape, data)])
+    return Result(ops.shape_of(), [holding(op.dtypes[0], -1 if item.unknown_rank else item.shape)])
 
 
 @rule("OptionalFromValue OptionalNone")

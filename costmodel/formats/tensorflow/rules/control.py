@@ -82,10 +82,8 @@ def _either(options: Sequence[Value]) -> Value:
     ]
     chosen = max(real or options, key=lambda value: value.elements)
     if any(value.shape != chosen.shape for value in real):
-        return replace(chosen, shape=guessed(chosen.shape), data=None)
-    same = all(
-        value.data is not None and chosen.data is not None and (value.data == chosen.data).all() for value in real
-    )
+        return replace(chosen, shape=guessed(chosen.shape), numbers=None)
+    same = all(value.numbers is not None and value.numbers == chosen.numbers for value in real)
     return chosen if same and len(real) == len(options) else chosen.marked()
 
 

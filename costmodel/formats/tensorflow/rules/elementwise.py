@@ -100,7 +100,7 @@ def broadcasting(op: Op) -> Result:
 
 def _single_number(value: Value) -> float | None:
     """The number that fills a constant."""
-    if value.data is None or is_assumed(*value.data.flat) or len(numbers := set(value.data.flat)) != 1:
+    if value.numbers is None or is_assumed(*value.numbers) or len(numbers := set(value.numbers)) != 1:
         return None
     return float(numbers.pop())
 

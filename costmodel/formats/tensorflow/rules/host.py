@@ -1,7 +1,6 @@
 """Ops that run on the host: input pipelines, text, tables, savers, summaries and checks. Only their shapes matter."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 
@@ -10,6 +9,7 @@ from costmodel.formats.tensorflow import inputs
 from costmodel.formats.tensorflow.op import RULES, Op, rule
 from costmodel.formats.tensorflow.rules.sources import declared, fed
 from costmodel.formats.tensorflow.values import Value
+from costmodel.graph.record import changed
 from costmodel.graph.tensor import STRING, Shape
 from costmodel.graph.work import Free, Stored
 from costmodel.interpreter.assumed import Varying, derived_from
@@ -58,7 +58,7 @@ def wrap(op: Op, shapes: Rule[Op] | None) -> Rule[Op] | None:
         result = shapes(op) if shapes else _shapes()
         if not reason and isinstance(result.operation.work, Stored | Free):
             return result
-        return replace(result, operation=ops.host(reason or _TEXT).giving(result.operation.outputs), layout=None)
+        return changed(result, operation=ops.host(reason or _TEXT).giving(result.operation.outputs), layout=None)
 
     return on_host
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from costmodel import ops
 from costmodel.formats.names import named_alike
 from costmodel.formats.tensorflow.op import Op, rule
@@ -134,7 +132,7 @@ def gather(op: Op) -> Result:
     batch += positions.rank if batch < 0 else 0
     axis = op.axis(op.scalar(2) if op.name == "GatherV2" else batch, table.rank)
     op.reads_of_batch(prod(positions.shape[batch:]), table.shape[axis])
-    fold = None if batch else _picking(lambda data, places, *_: np.take(data, places.astype(int), axis))
+    fold = None if batch else _picking(lambda data, places, *_: data.take(places.astype(int), axis))
     return Result(ops.gather(table, positions, axis=axis, batch_axes=batch), fold=fold)
 
 
@@ -142,7 +140,7 @@ def gather(op: Op) -> Result:
 def stitch(op: Op) -> Result:
     count = len(op.inputs) // 2
     indices, rest = op.inputs[:count], op[count].shape[op.x.rank :]
-    if all(value.data is not None for value in indices):
+    if all(value.numbers is not None for value in indices):
         places = [place for index in range(count) for place in op.ints(index)]
         rows = derived_from(max(places, default=-1) + 1, *places)
     else:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from costmodel import ops
 from costmodel.formats.tensorflow.op import Op, rule
 from costmodel.formats.tensorflow.registry import VARIANT
@@ -12,7 +10,7 @@ from costmodel.formats.tensorflow.values import Value, foldable
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import Shape
 from costmodel.graph.work import Reduction
-from costmodel.interpreter.arrays import array
+from costmodel.interpreter.arrays import array, broadcast, padded
 from costmodel.interpreter.assumed import derived_from, is_assumed
 from costmodel.interpreter.rules import Result
 from costmodel.ops import layouts
@@ -99,8 +97,7 @@ def pad(op: Op) -> Result:
     if op.name == "MirrorPadGrad":  # it adds the margins to what they mirror
         work = Reduction(("add",), op.x.elements - prod(shape), "padding")
         operation = changed(operation, kind="mirror_pad_gradient", work=work, reads=())
-    fold = (lambda x, widths: np.pad(x, widths.tolist(), constant_values=0)) if op.name == "Pad" else None
-    return Result(operation, layout=layout, fold=fold)
+    return Result(operation, layout=layout, fold=padded if op.name == "Pad" else None)
 
 
 @rule("Tile")
@@ -112,7 +109,7 @@ def tile(op: Op) -> Result:
 @rule("BroadcastTo")
 def broadcast_to(op: Op) -> Result:
     shape = op.broadcast(op.x.shape, tuple(op.ints(1)))
-    return Result(ops.broadcast(op.x, shape=shape), [shape], fold=lambda x, _: np.broadcast_to(x, shape))
+    return Result(ops.broadcast(op.x, shape=shape), [shape], fold=lambda x, _: broadcast(x, shape))
 
 
 @rule("Fill")
@@ -132,8 +129,8 @@ def fill_like(op: Op) -> Result:
         return Result(ops.free("new_list", "an empty list stands for zeros"), [x])
     whole = 1 if op.name == "OnesLike" else 0
     number = float(whole) if x.dtype.family == "float" else whole
-    data = array([number] * x.elements, x.shape) if foldable(x.dtype, x.shape) else None
-    value = Value(x.dtype, x.shape, data, unknown_rank=x.unknown_rank)
+    numbers = (number,) * x.elements if foldable(x.dtype, x.shape) else None
+    value = Value(x.dtype, x.shape, numbers, unknown_rank=x.unknown_rank)
     return Result(ops.fill_like(x), [value], layouts.agnostic(x.rank))
 
 

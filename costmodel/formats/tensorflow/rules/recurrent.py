@@ -39,7 +39,7 @@ def cell(op: Op) -> Result:
 def block_lstm(op: Op) -> Result:
     steps, batch, features = op.ranked(1, 3)
     units = op.ranked(2, 2)[1]
-    known = op.x.data is not None
+    known = op.x.numbers is not None
     operation = _layers(op, "lstm", rows=(op.scalar(0) if known else steps) * batch, features=[features], units=units)
     assumed = "" if known else "the longest sequence is taken to fill every step"
     return Result(operation, [(steps, batch, units)] * len(op.dtypes), assumed=assumed)

@@ -1,6 +1,6 @@
 """Reductions, scans, sorts and set operations."""
 
-import numpy as np
+from itertools import compress, product
 
 from costmodel import ops
 from costmodel.formats.names import named_alike
@@ -10,7 +10,6 @@ from costmodel.formats.tensorflow.values import Value
 from costmodel.graph.layout import LayoutRule
 from costmodel.graph.operation import Operation
 from costmodel.graph.work import Reduction
-from costmodel.interpreter.arrays import array
 from costmodel.interpreter.assumed import Varying, is_assumed
 from costmodel.interpreter.rules import Result
 from costmodel.ops import layouts
@@ -72,11 +71,12 @@ def histogram(op: Op) -> Result:
 @rule("Where")
 def where(op: Op) -> Result:
     x = op.x
-    if x.data is None or is_assumed(*x.data.flat):
+    if x.numbers is None or is_assumed(*x.numbers):
         assumed = _DATA_DEPENDENT.format("one for every element is")
         return Result(ops.nonzero(x, count=Varying(x.elements)), assumed=assumed)
-    found = array(np.argwhere(x.data.astype(bool)).tolist(), (int(x.data.astype(bool).sum()), x.rank))
-    return Result(ops.nonzero(x, count=len(found)), [Value(op.dtypes[0], found.shape, found)])
+    found = list(compress(product(*map(range, x.shape)), x.numbers))
+    indices = Value(op.dtypes[0], (len(found), x.rank), tuple([index for place in found for index in place]))
+    return Result(ops.nonzero(x, count=len(found)), [indices])
 
 
 @rule("Unique UniqueWithCounts")
@@ -90,9 +90,9 @@ def unique(op: Op) -> Result:
 def list_difference(op: Op) -> Result:
     first, second = op.inputs
     operation = Operation("set_difference", Reduction(("compare",), first.elements + second.elements), ())
-    if first.data is None or second.data is None or is_assumed(*first.data.flat, *second.data.flat):
+    if first.numbers is None or second.numbers is None or is_assumed(*first.numbers, *second.numbers):
         return Result(operation, [(Varying(first.elements),)] * 2, assumed=_DATA_DEPENDENT.format("no match is"))
-    dropped = set(second.data.flat)
-    places = [place for place, item in enumerate(first.data.flat) if item not in dropped]
-    found = (first.data[places], array(places))
-    return Result(operation, [Value(dtype, data.shape, data) for dtype, data in zip(op.dtypes, found, strict=True)])
+    dropped = set(second.numbers)
+    places = [place for place, item in enumerate(first.numbers) if item not in dropped]
+    found = (tuple([first.numbers[place] for place in places]), tuple(places))
+    return Result(operation, [Value(dtype, (len(places),), one) for dtype, one in zip(op.dtypes, found, strict=True)])

@@ -1,12 +1,13 @@
 """Ops that read a shape, or give the same memory another one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from math import prod
 
 from costmodel import ops, units
 from costmodel.formats.tensorflow.op import Op, rule
-from costmodel.formats.tensorflow.values import Value
+from costmodel.formats.tensorflow.values import Value, holding
 from costmodel.graph.layout import IMAGE_RANKS, LayoutRule, PortGroup
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import Shape
@@ -21,14 +22,10 @@ _METADATA = ops.shape_of()
 _ON_SHAPES = ops.free("shape_arithmetic", "it only works on lists of sizes or axes")
 
 
-def known(op: Op, *arrays: object) -> list[Value]:
+def known(op: Op, *numbers: int | Sequence[int]) -> list[Value]:
     """The op's results, with these elements. If an operand's rank was guessed, they are marked as guesses too."""
-    made = [array(items) for items in arrays]
-    values = [
-        Value(dtype, data.shape, data, unknown_rank=op.unknown_rank and data.ndim > 0)
-        for dtype, data in zip(op.dtypes, made, strict=True)
-    ]
-    return [value.marked() for value in values] if op.unknown_rank else values
+    values = [holding(dtype, items) for dtype, items in zip(op.dtypes, numbers, strict=True)]
+    return [replace(value, unknown_rank=value.rank > 0).marked() for value in values] if op.unknown_rank else values
 
 
 @rule("Shape ShapeN VariableShape")
@@ -50,8 +47,8 @@ def size(op: Op) -> Result:
 
 
 def _view(op: Op, new: Shape, layout: LayoutRule | None = None, *, unknown_rank: bool) -> Result:
-    data = op.x.data.reshape(new) if op.x.data is not None and op.x.data.size == prod(new) else None
-    value = replace(op.x, shape=new, data=data, unknown_rank=unknown_rank)
+    numbers = op.x.numbers if op.x.elements == prod(new) else None
+    value = replace(op.x, shape=new, numbers=numbers, unknown_rank=unknown_rank)
     return Result(ops.reshape(op.x, shape=new), [value], layout)
 
 

@@ -60,8 +60,8 @@ def constant(op: Op) -> Result:
     tensor = op.attr("value")
     dtype = op.node.dtype(tensor.dtype) if tensor.dtype else op.dtypes[0]
     shape: Shape = tuple([dim.size for dim in tensor.tensor_shape.dim[:]])
-    data = literal(tensor, dtype, shape)
-    return Result(_CONSTANT, [Value(dtype, shape, data, is_literal=data is not None and op.name == "Const")])
+    numbers = literal(tensor, dtype, shape)
+    return Result(_CONSTANT, [Value(dtype, shape, numbers, is_literal=numbers is not None and op.name == "Const")])
 
 
 def _variable(op: Op, code: int, shape: registry.Proto) -> Result:
@@ -86,8 +86,8 @@ def empty(op: Op) -> Result:
 
 @rule("Range")
 def number_range(op: Op) -> Result:
-    start, limit, step = (
-        Varying(stand_in) if value.data is None else value.data.item()
+    (start,), (limit,), (step,) = (
+        (Varying(stand_in),) if value.numbers is None else value.numbers
         for value, stand_in in zip(op.inputs, (0, 1, 1), strict=True)
     )
     if step == 0:
