@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_KEPT: list[object] = []
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -19,3 +21,12 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def keep_until_exit(result: object) -> None:
+    """Leaves a command's result for the operating system to free. Object by object, that adds a twentieth to its time.
+
+    The list holds itself, so only the collector could free it, and `__main__` keeps that from running at the exit.
+    Each result replaces the one before.
+    """
+    _KEPT[:] = result, _KEPT

@@ -2,8 +2,6 @@
 
 import gzip
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
 from costmodel.errors import CostModelError
@@ -16,6 +14,9 @@ def replace_file(path: Path, content: bytes) -> None:
 
     An old file is replaced only once the new one is complete, and passes on its permissions.
     """
+    import shutil
+    import tempfile  # slow to import, and most commands write no file
+
     if path.suffix.lower() in _OTHER_ARCHIVES:
         raise CostModelError(f"{path}: a {path.suffix} file can't be written; end the name in .gz to compress it")
     if path.suffix.lower() == ".gz":

@@ -12,6 +12,7 @@ from costmodel.pricing.run import varied
 from costmodel.ui import browser, compare_controls, parts, review, session, text
 from costmodel.ui.loading import QUICK_NODES
 from costmodel.views import comparison, comparison_text, tables
+from costmodel.views.html_table import html_table
 
 COLUMNS = {
     "Op": st.column_config.TextColumn(width=110),
@@ -51,7 +52,7 @@ with title_row:
 left, right = st.columns(2, gap="large")
 with left:
     st.subheader("Totals", anchor=False)
-    st.html(tables.html(comparison_text.total_rows(result)))
+    st.html(html_table(comparison_text.total_rows(result)))
 with right:
     st.subheader("What changed the time", anchor=False)
     parts.chart(comparison.waterfall(result), "changes")

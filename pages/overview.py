@@ -6,7 +6,8 @@ from costmodel import units
 from costmodel.analysis import explain, explain_trace
 from costmodel.pricing.estimate import Estimate
 from costmodel.ui import navigation, parts, plans, review, session, text, trace, welcome
-from costmodel.views import overview, roofline, tables, training_memory
+from costmodel.views import overview, roofline, training_memory
+from costmodel.views.html_table import html_table
 from costmodel.views.plans import view_of
 
 with st.container(gap="xsmall"):
@@ -20,7 +21,7 @@ with st.container(gap="xsmall"):
         text.paragraph(overview.trust(estimate), "quiet")
         with st.popover("How sure is this?", type="tertiary"):
             text.paragraph(explain.time_error(estimate))
-            st.html(tables.html(overview.coverage_rows(estimate)))
+            st.html(html_table(overview.coverage_rows(estimate)))
             label = "Check against a profile of your own"
             can_check = isinstance(estimate, Estimate) and not (estimate.trace or estimate.plan)
             if can_check and st.button(label, type="tertiary", icon=":material/arrow_forward:"):
@@ -64,4 +65,4 @@ elif isinstance(estimate, Estimate):
         if estimate.graph.training:
             parts.chart(training_memory.by_module(estimate), "holders")
         else:
-            st.html(tables.html(overview.alive_rows(estimate)))
+            st.html(html_table(overview.alive_rows(estimate)))

@@ -1,6 +1,6 @@
 """Rows for tables: like ops of layers that repeat as one row, and sums by module and by type."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
@@ -17,6 +17,7 @@ from costmodel.pricing.saved import AnyEstimate, AnyOp
 OWN_OPS = "(other ops)"
 """In a roll-up, what a module does outside its children."""
 _TYPE = attrgetter("dtype", "shape")
+_RESULTS = attrgetter("node.operation.outputs")
 _TIME_S = attrgetter("time_s")
 _FIGURES = attrgetter("op", "count", "macs", "useful_macs", "flops", "bytes", "bound", "status")
 
@@ -65,19 +66,18 @@ def longest_merged(
     return [Row(label_of(tree, alike), alike, tree.repeats(alike)) for alike in groups[:most]], len(groups)
 
 
-def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterable[list[AnyOp]]:
-    """Groups them by `likeness`, which is only worked out for one of a module's ops that were priced together."""
-    groups: dict[Hashable, list[AnyOp]] = {}
-    priced_together: dict[Hashable, list[AnyOp]] = {}
+def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterator[list[AnyOp]]:
+    """Groups them by `likeness`. Their results' shapes are slow to compare, so that is done last, where needed."""
     position, modules, phases = tree.position, tree.modules, tree.phases
+    of_same_cost: dict[Hashable, list[AnyOp]] = {}
     for op in ops:
         at = position[op.id]
-        shared = (id(op.counts), op.node.operation.outputs) if isinstance(op, OpCost) else id(op)
-        key = modules[at], phases[at], op.op, op.time_s, op.bound, shared
-        if (members := priced_together.get(key)) is None:
-            members = priced_together[key] = groups.setdefault(likeness(tree, op), [])
-        members.append(op)
-    return groups.values()
+        of_same_cost.setdefault((modules[at], phases[at], _FIGURES(op), time_to_match(op)), []).append(op)
+    for members in of_same_cost.values():
+        if len(members) == 1 or (isinstance(members[0], OpCost) and len(set(map(_RESULTS, members))) == 1):
+            yield members
+        else:
+            yield from group(members, _result_types).values()
 
 
 def by_type(ops: Iterable[AnyOp]) -> list[Row]:
@@ -86,8 +86,11 @@ def by_type(ops: Iterable[AnyOp]) -> list[Row]:
 
 
 def likeness(tree: ModuleTree, op: AnyOp) -> Hashable:
-    outputs = map(_TYPE, op.node.operation.outputs) if isinstance(op, OpCost) else op.outputs
-    return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), *outputs
+    return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), _result_types(op)
+
+
+def _result_types(op: AnyOp) -> Hashable:
+    return tuple(map(_TYPE, op.node.outputs) if isinstance(op, OpCost) else op.outputs)
 
 
 def time_to_match(op: AnyOp) -> float:

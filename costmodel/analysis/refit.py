@@ -71,7 +71,7 @@ def _samples(measured: Measured) -> list[Sample]:
 
 def _as_profiled(once: Timing, device: Device) -> Timing:
     """A profile of an accelerator has the kernels' own times, without the host's."""
-    return once if device.kind == "cpu" else changed(once, kernel=once.kernel._replace(eager=0))
+    return once if device.kind == "cpu" else changed(once, kernel=changed(once.kernel, eager=0))
 
 
 def _predicted_s(samples: Sequence[Sample], kind: str, parameters: Parameters) -> float:

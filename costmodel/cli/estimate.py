@@ -10,6 +10,7 @@ from costmodel.analysis.losses import losses
 from costmodel.analysis.modules import Cost
 from costmodel.cli import arguments
 from costmodel.cli.output import print_json, show
+from costmodel.collector import keep_until_exit
 from costmodel.errors import CostModelError
 from costmodel.pricing.as_measured import as_measured
 from costmodel.pricing.estimate import Estimate, json_of, ops_json
@@ -48,6 +49,7 @@ def run(options: Namespace) -> None:
         raise CostModelError(f"--by sums the table's rows; --format {options.format} always has a row for each node")
     result = estimate(*arguments.load(options))
     if options.format == "json":
+        keep_until_exit(result)
         print_json(json_of(result, ops_json(result.ops)))
     elif result.trace:
         show(result, options.format, lambda: _of_trace(result, options), result.warnings)

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from costmodel import pipes
+from costmodel.collector import keep_until_exit
 from costmodel.errors import CostModelError
 from costmodel.formats.table import model_files
 from costmodel.views.tables import printable, to_csv
@@ -46,6 +47,7 @@ def show(
 
     `more_json` are keys to add to the JSON, unless they are None.
     """
+    keep_until_exit(result)
     if form == "json":
         print_json(result.to_json() | {key: value for key, value in more_json.items() if value is not None})
         return

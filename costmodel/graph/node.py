@@ -24,6 +24,11 @@ class Port(NamedTuple):
         return f"{self.node}:{self.output}" if self.output else self.node
 
 
+def new_port(node: str, output: int) -> Port:
+    """Twice as quick as `Port(node, output)`, for where a port is made for each node."""
+    return tuple.__new__(Port, (node, output))
+
+
 @record
 class Region:
     """A loop's body or test, or one arm of a branch. Regions with the same `owner` belong to one loop or branch."""

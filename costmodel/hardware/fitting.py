@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ def predictor(samples: Sequence[Sample]) -> Callable[[Model], Array]:
     rows: dict[str, list[tuple[float, ...]]] = {}
     for number, sample in enumerate(samples):
         for timing, runs in sample.kernels:
-            rows.setdefault(timing.kind, []).append((number, runs, *timing.kernel))
+            rows.setdefault(timing.kind, []).append((number, runs, *astuple(timing.kernel)))
     columns = {kind: np.array(found, dtype=float).T.copy() for kind, found in rows.items()}
 
     def predict(parameters: Model) -> Array:

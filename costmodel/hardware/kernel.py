@@ -3,8 +3,7 @@
 Only arithmetic operators are used, so that the fit can pass arrays of kernels through the same formulas.
 """
 
-from typing import NamedTuple
-
+from costmodel.graph.record import record
 from costmodel.hardware.parameters import Parameters
 
 MOST_ROUNDING = 2
@@ -15,7 +14,8 @@ PATCH, TRANSFORMED = 4, 6
 """Winograd's F(4×4, 3×3) makes a 4×4 patch of the result from 6×6 products, not from 4×4×9."""
 
 
-class Kernel(NamedTuple):
+@record
+class Kernel:
     """One run of a node. A contraction is seen as `matrices` matmuls (rows × depth)(depth × columns).
 
     Its times are at the data sheet's rates.

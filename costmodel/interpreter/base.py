@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from costmodel.graph.builder import GraphBuilder
 from costmodel.graph.graph import Graph
-from costmodel.graph.node import Node, Port, Region
+from costmodel.graph.node import Node, Port, Region, new_port
 from costmodel.graph.operation import Operation
 from costmodel.graph.tensor import Shaped
 from costmodel.interpreter.counters import Constant
@@ -66,7 +66,7 @@ class Interpreter(Generic[V]):
         self.builder.add(node, varying)
         ports = []
         for place, value in enumerate(values):
-            ports.append(port := tuple.__new__(Port, (node.id, place)))  # twice as quick as `Port(…)`
+            ports.append(port := new_port(node.id, place))
             self.values[port] = value
         return ports
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from costmodel.graph.graph import Graph
+from costmodel.graph.graph import Graph, is_transpose
 from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.run import before_layout, price_rewritten, run
 from costmodel.transforms.layout import grappler, optimal
@@ -50,6 +50,8 @@ def rewrite_layout(
 
     if strategy == "grappler":
         plans = [grappler.plan(request)]
+    elif not (is_fused or pays_for_layout(before)):
+        plans = [Plan(shares=True)]
     else:
         data_formats = find_data_formats(request.graph)
         plans = [optimal.plan(request, device, data_formats)]
@@ -73,6 +75,11 @@ def rewrite_layout(
     if best.plan.crossings and best.plan.absorbed:  # it may convert ops to save transposes that pushing alone removes
         starts.append(Rewrite(request, Plan(), request.graph, before))
     return min(map(then_pushed, starts), key=lambda one: one.estimate.time_s)
+
+
+def pays_for_layout(estimate: Estimate) -> bool:
+    """Whether it has transposes, in the graph or hidden in convolutions. If not, converting ops can only add some."""
+    return any(op.timing.hidden_s for op in estimate.launched) or any(map(is_transpose, estimate.graph.nodes))
 
 
 def rewrite_transposes(before: Estimate, *, keep: Iterable[str] = (), free_io: bool = False) -> Rewrite:

@@ -28,19 +28,22 @@ _NARROWED_STATE = (
 def with_precision(graph: Graph, dtype: DType) -> Graph:
     """No op is added: the scales of a real 8-bit model, and the casts of mixed precision, are not counted."""
     converted: dict[int, Operation] = {}
+    """Only those that are converted alike whatever their operands."""
 
     def convert(node: Node) -> Node:
         operation = node.operation
-        if operation.kind == "cast" and _is_float(operation.outputs[0]) and _is_float(graph.operands(node)[0]):
-            operation = as_view(node, "both of its types are the same in this precision", operation.place(0))
+        if found := converted.get(id(operation)):
+            return node.doing(found)
+        if operation.kind == "cast" and _is_float(operation.outputs[0]):
+            if _is_float(graph.operands(node)[0]):
+                operation = as_view(node, "both of its types are the same in this precision", operation.place(0))
             return node.doing(_operation(operation, dtype))
-        if any(isinstance(part, Collective) for part in parts_of(operation.work)):
+        if Collective in map(type, parts_of(operation.work)):
             tensors = (*graph.operands(node), *operation.outputs)
             before, after = sum(one.bytes for one in tensors), sum(_tensor(one, dtype).bytes for one in tensors)
             return node.doing(_operation(changed(operation, work=_shrunk(operation.work, before, after)), dtype))
-        if id(operation) not in converted:
-            converted[id(operation)] = _operation(operation, dtype)
-        return node.doing(converted[id(operation)])
+        found = converted[id(operation)] = _operation(operation, dtype)
+        return node.doing(found)
 
     warnings = (*graph.warnings, _NARROWED_STATE) if dtype.bits < 32 and is_training_step(graph) else graph.warnings
     return not_exportable(replace(graph, nodes=tuple(map(convert, graph.nodes)), warnings=warnings))
@@ -75,6 +78,8 @@ def _shrunk(work: Work, before: int, after: int) -> Work:
 def _work(work: Work, dtype: DType) -> Work:
     if isinstance(work, Fused):
         return replace(work, parts=tuple(_work(part, dtype) for part in work.parts))
-    types = {name: getattr(work, name, None) for name in ("dtype", "statistics_dtype")}
-    changes: dict[str, Any] = {name: dtype for name, old in types.items() if old and old.family == "float"}
-    return replace(work, **changes) if changes else work
+    for name in ("dtype", "statistics_dtype"):
+        if (old := getattr(work, name, None)) and old.family == "float":
+            change: dict[str, Any] = {name: dtype}
+            work = changed(work, **change)
+    return work

@@ -17,7 +17,8 @@ from costmodel.pricing.scenario import OPTIONS, phrases
 from costmodel.samples import samples
 from costmodel.ui import parts, session, sidebar, text
 from costmodel.ui.link import LARGEST_FIGURE
-from costmodel.views import plan_memory, plans, tables
+from costmodel.views import plan_memory, plans
+from costmodel.views.html_table import html_table
 
 T = TypeVar("T")
 MOST_RANKED = 10
@@ -123,7 +124,7 @@ def searched(key: Hashable, search: Callable[[Progress], T], *, is_asked: bool) 
 
 def folded_table(label: str, rows: Sequence[Sequence[str]], left: int = 1, *, is_open: bool = False) -> None:
     with st.expander(label, expanded=is_open):
-        st.html(tables.html(rows, left))
+        st.html(html_table(rows, left))
 
 
 def ranked(rows: Sequence[Sequence[str]], merits: Sequence[float], uses: Sequence[Callable[[], object] | None]) -> None:

@@ -8,6 +8,7 @@ import streamlit as st
 
 from costmodel.ui.messages import in_page_words, sentence
 from costmodel.views import tables
+from costmodel.views.html_table import html_table
 
 ASSETS = Path(__file__).parent / "assets"
 
@@ -28,4 +29,4 @@ def bullets(items: Iterable[str]) -> None:
 
 def table(columns: Mapping[str, Sequence[str]]) -> None:
     """A small table that isn't for sorting or selecting. All columns but the first are figures."""
-    st.html(tables.html(tables.by_row(columns)))
+    st.html(html_table(tables.by_row(columns)))

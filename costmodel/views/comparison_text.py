@@ -7,8 +7,9 @@ from costmodel.analysis import explain_trace
 from costmodel.analysis.compare import Comparison, description, difference
 from costmodel.analysis.merged_changes import MergedChange, merged_changes
 from costmodel.pricing.totals import ALWAYS, MEASURES, OF_PLANS, RATES, Measure, figure
+from costmodel.views.html_table import Unrollable
 from costmodel.views.merged import counted
-from costmodel.views.tables import Unrollable, aligned, code, markdown, printable
+from costmodel.views.tables import aligned, code, markdown, printable
 
 Rows = list[list[str]]
 Pair = tuple[Measure, float | None, float | None]

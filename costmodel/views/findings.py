@@ -7,9 +7,8 @@ from math import fsum
 from costmodel import units
 from costmodel.analysis.finding import Finding
 from costmodel.analysis.merging import Row, merged
-from costmodel.views import tables
+from costmodel.views.html_table import Cell, Unrollable, html_table
 from costmodel.views.merged import counted
-from costmodel.views.tables import Cell, Unrollable
 
 _MOST_ROWS = 8
 
@@ -58,4 +57,4 @@ def _ops(finding: Finding) -> str:
     rest = f"<p class=quiet>and {units.plural(left_out, 'more op')}</p>" if left_out else ""
     kinds = units.some(list(dict.fromkeys(row.ops[0].op for row, _ in every)))
     summary = f"{units.plural(len(finding.ops), 'op')}: {escape(kinds)}"
-    return f"<details><summary>{summary}</summary>{tables.html(rows, left=2)}{rest}</details>"
+    return f"<details><summary>{summary}</summary>{html_table(rows, left=2)}{rest}</details>"

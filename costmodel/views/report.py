@@ -44,9 +44,9 @@ from costmodel.views import (
 from costmodel.views.change_story import Names
 from costmodel.views.detail import op_detail
 from costmodel.views.findings import finding_html
+from costmodel.views.html_table import Cell, Unrollable, html_table
 from costmodel.views.merged import STATUS_MARKS, bound_of, counted, shortened
 from costmodel.views.rewrite_drawing import RewritePicture
-from costmodel.views.tables import Cell, Unrollable
 
 _LISTED_OPS = 10
 _LISTED_CHANGES = 6
@@ -192,7 +192,7 @@ class _Page:
             return
         heading, *totals = comparison_text.total_rows(result, names)
         changed = [row for row in totals if row[-1] or row[1] != row[2]]
-        table = tables.html([heading, *changed])
+        table = html_table([heading, *changed])
         if unchanged := [row[0] for row in totals if row not in changed and row[1] != "not known"]:
             table += _p(f"Unchanged: {', '.join(unchanged)}.", "quiet")
         yield _halves(table, self.chart(comparison.waterfall(result, names)))
@@ -202,7 +202,7 @@ class _Page:
             if not any(nodes.members):  # such as "2 only in A"
                 nodes = nodes._replace(label=re.sub(r"(?<=only in )[AB]", lambda side: sides[side[0]], nodes.label))
             rows.append([op, nodes, *cells])
-        yield tables.html(rows, left=2)
+        yield html_table(rows, left=2)
 
     def summary(self, name: str, view: plans.PlanView | None, wording: Wording) -> Iterator[str]:
         """`name` is that of the estimate, if the report has two."""
@@ -283,7 +283,7 @@ class _Page:
             time = [units.seconds(cost.time_s), units.percent(cost.time_s / estimate.time_s)]
             label = Unrollable(row.label, [one.id for one in row.ops], row.repeats)
             rows.append([kind, label, bound_of(op), *counts, *time])
-        yield tables.html(rows, left=2)
+        yield html_table(rows, left=2)
         for status in dict.fromkeys(row.status for row in longest if row.status != "exact"):
             yield _p(f"{STATUS_MARKS[status]} {status}: {explain.STATUSES[status]}.", "quiet")
 
@@ -323,7 +323,7 @@ class _Page:
         yield _p(best.verdict, "good")
         if self.estimate.plan:
             yield _p("These times are of one micro-batch on one device, and not of the plan's whole step.", "quiet")
-        yield tables.html(tables.by_row(layout.comparison(best.before, results)))
+        yield html_table(tables.by_row(layout.comparison(best.before, results)))
         picture = RewritePicture(best.before, best.after, can_open=False)
         drawing, titles = picture.draw(), picture.titles("Before", "After (Optimal)")
         self.drawing = {
@@ -350,7 +350,7 @@ class _Page:
         method = [explain_trace.basis(estimate.trace)] if estimate.trace else _METHOD
         yield _list([*assumed, *method, explain.time_error(estimate)])
         if any(op.status != "exact" for op in estimate.launched):
-            yield tables.html(overview.coverage_rows(estimate))
+            yield html_table(overview.coverage_rows(estimate))
 
 
 def _findings(findings: Findings | None, estimate: AnyEstimate, name: str) -> Iterator[str]:
@@ -376,7 +376,7 @@ def _module_table(modules: Sequence[merging.ModuleRow], whole_s: float) -> str:
     for row in merging.longest(modules, _LISTED_MODULES):
         name = "\N{EM SPACE}" * row.depth + counted(shortened(row.name, 40), row.repeats)
         rows.append([name, units.seconds(row.cost.time_s), units.percent(row.cost.time_s / whole_s)])
-    return tables.html(rows)
+    return html_table(rows)
 
 
 def _cards(figures: Mapping[str, str]) -> str:

@@ -1,18 +1,12 @@
-"""Tables as text: aligned for a terminal, Markdown, HTML or CSV. In each, a name stays text."""
+"""Tables as text: aligned for a terminal, Markdown or CSV. In each, a name stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from html import escape
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
-from costmodel.views.merged import counted, times
-
-_MOST_UNROLLED = 128
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_LONGEST_WORD = 20
 _CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """What a terminal would obey, apart from tabs and newlines, and what UTF-8 can't encode."""
 
@@ -49,45 +43,6 @@ def markdown(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     rule = [":--" if at < left else "--:" for at in range(len(rows[0]))]
     cells = ([cell.replace("|", r"\|") for cell in row] for row in (rows[0], rule, *rows[1:]))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
-
-
-class Unrollable(NamedTuple):
-    """A cell that opens on a click, to list what its row stands for."""
-
-    label: str
-    members: Sequence[str]
-    repeats: int = 1
-
-
-Cell = str | Unrollable
-
-
-def html(rows: Sequence[Sequence[Cell]], left: int = 1) -> str:
-    """The first row is the heading. text.css styles it."""
-    lines = (
-        "".join(f"<{tag}{_class_of(cell) if at < left else ''}>{_content(cell)}</{tag}>" for at, cell in enumerate(row))
-        for tag, row in zip(chain(["th"], repeat("td")), rows, strict=False)
-    )
-    return f'<table class="figures">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
-
-
-def _class_of(cell: Cell) -> str:
-    words = cell if isinstance(cell, str) else " ".join([cell.label, *cell.members[:1]])
-    is_long = any(len(word) > _LONGEST_WORD for word in words.split())
-    return ' class="words long"' if is_long else " class=words"
-
-
-def _content(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return escape(cell)
-    if set(cell.members) <= {"", cell.label}:
-        return escape(counted(cell.label, cell.repeats) if any(cell.members) else cell.label)
-    members = [escape(member) for member in cell.members[:_MOST_UNROLLED]]
-    if rest := len(cell.members) - len(members):
-        members.append(f"and {rest:,} more")
-    badge = f" <b>{times(cell.repeats)}</b>" if cell.repeats > 1 else ""
-    summary = f"<summary>{escape(cell.label)}{badge}</summary>"
-    return f"<details class=unroll>{summary}<div class=quiet>{'<br>'.join(members)}</div></details>"
 
 
 def by_row(columns: Mapping[str, Sequence[str]]) -> list[Sequence[str]]:

@@ -95,7 +95,11 @@ def test_bad_usage_exits_2_with_one_line(run, arguments, message):
 
 
 @pytest.mark.slow
-def test_an_estimate_imports_no_dashboard_library():
-    script = "import sys; from costmodel.cli import main; main(['estimate', 'dense_layer']); print(*sys.modules)"
+def test_an_estimate_imports_only_what_it_needs():
+    script = "import sys; from costmodel.cli import main; main(['estimate', 'resnet50']); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"streamlit", "plotly", "pandas", "onnx", "networkx"} & set(modules)
+    assert not {"streamlit", "plotly", "pandas", "onnx", "networkx", "numpy"} & set(modules)
+    assert "costmodel.pricing.run" in modules
+    assert not {"costmodel.transforms.backward", "costmodel.transforms.fusion", "costmodel.models.decoder"} & set(
+        modules
+    )

@@ -73,8 +73,7 @@ def read_model(content: bytes, name: str, options: Options) -> Graph:
     _refuse_unused_shapes(interpreter)
     if options.fetch:
         graph = narrowed(graph, [_fetched(graph, reading.tensors, wanted) for wanted in options.fetch])
-    initialisers = {node.id for node in graph.nodes if node.op == INITIALISER}
-    return roles.assign(graph, declared=initialisers, same_as=interpreter.origins)
+    return roles.assign(graph, weight_op=INITIALISER, same_as=interpreter.origins)
 
 
 def _opsets(model: ModelProto) -> dict[str, int]:

@@ -60,6 +60,8 @@ def _on_host(operation: Operation, reason: str) -> Operation:
 
 def _written_variables(inference: Inference, order: list[FlatNode], host: dict[str, str]) -> set[str]:
     """A variable reaches the op that overwrites it through views: identities, calls, loops and other updates."""
+    if not any(operation.updates for operation in inference.operations):
+        return set()
     pending: list[Port] = []
     for node in order:
         updates = inference.outcomes[node.id].operation.updates if node.id not in host else ()

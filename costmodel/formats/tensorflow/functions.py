@@ -12,7 +12,7 @@ from costmodel.formats.tensorflow.attributes import AttributeCache, Attributes
 from costmodel.formats.tensorflow.frames import SWITCHES
 from costmodel.formats.tensorflow.program import Branch, FlatNode, Loop, Program
 from costmodel.formats.tensorflow.registry import Proto
-from costmodel.graph.node import Port, Region
+from costmodel.graph.node import Port, Region, new_port
 from costmodel.interpreter.calls import Inlining, NestingError
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall", "BatchFunction")
@@ -63,6 +63,8 @@ class Expander:
         nodes, unbound = self.program.nodes, dict[str, Proto]()
         ports: dict[str, Port] = {}
         """Each node's first result. Its readers share that, and with it the name, which is then quick to look up."""
+        self.needed: set[str] = set()
+        """The names that the graph's own nodes read or wait for."""
         self.is_in_order = True
         """Whether each node follows all that it needs, as TensorFlow lists them unless there are calls or loops."""
         for proto in graph_def.node:
@@ -75,27 +77,28 @@ class Expander:
             for reference in proto.input[:]:
                 if port := ports.get(reference):
                     inputs.append(port)
+                    self.needed.add(port.node)
                 elif reference.startswith("^"):
                     after.append(reference[1:])
+                    self.needed.add(after[-1])
                     self.is_in_order &= after[-1] in nodes
                 else:
                     inputs.append(port_of(reference))
+                    self.needed.add(inputs[-1].node)
                     self.is_in_order &= inputs[-1].node in nodes
             if ":" not in name and name[0] != "^":
-                ports[name] = Port(name)
+                ports[name] = new_port(name, 0)
             nodes[name] = FlatNode(name, op, proto, self._attributes.of(proto, op, unbound), inputs, after)
-        self.needed = {port.node for node in nodes.values() for port in node.inputs}
-        """The names that the graph's own nodes read or wait for."""
-        self.needed.update([name for node in nodes.values() for name in node.after])
         ops = self.program.ops = {node.op for node in nodes.values()}
         self._has_frames = not ops.isdisjoint(SWITCHES)
-        self._is_self_contained = not self._library and ops.isdisjoint(_CALLERS) and self.needed <= nodes.keys()
+        has_calls = self._library or not ops.isdisjoint(_CALLERS)
+        self._is_self_contained = not has_calls and (self.is_in_order or self.needed <= nodes.keys())
 
-    def reach(self, wanted: Collection[str]) -> set[str]:
+    def reach(self, wanted: Collection[str]) -> Collection[str]:
         """The wanted nodes and all that they need. Their number is checked before any call is expanded."""
         nodes = self.program.nodes
-        if self._is_self_contained and nodes.keys() == set(wanted):
-            return set(wanted)  # there is nothing to expand or to leave out
+        if self._is_self_contained and list(nodes) == list(wanted):
+            return nodes.keys()  # there is nothing to expand or to leave out
         if self._library:
             size = len(self.program.nodes)
             for node in self._walk(wanted, set()):
@@ -294,7 +297,7 @@ def _resolver(
             return Port(node.id, met.setdefault(reference, len(met)))
         for output in node.signature.outputs:
             if output.name == result:
-                return Port(node.id, position)
+                return new_port(node.id, position)
             position += node.attributes.length(output) or 0
         raise node.error(f"it has no result named {result!r}")
 

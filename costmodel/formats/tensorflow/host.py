@@ -24,6 +24,9 @@ def host_work(order: Sequence[FlatNode], inference: Inference) -> dict[str, str]
     outputs = set(program.outputs)
     sources = cache(partial(_sources, order, inference, program.loaders))
     enqueuing = {op for op in program.ops if "Enqueue" in op or "Dataset" in op}
+    has_host_ops = any(isinstance(operation.work, Host) for operation in inference.operations)
+    if not (has_host_ops or enqueuing or program.idle or program.ops.intersection(inputs.ASSIGNMENTS)):
+        return {}
     uses = cache(lambda: Counter([name for node in order for name in node.needs()]))
 
     host: dict[str, str] = {}

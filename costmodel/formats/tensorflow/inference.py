@@ -59,6 +59,8 @@ class Inference(Interpreter[Value]):
         self.outcomes: dict[str, Outcome[Value]] = {}
         self.outputs: dict[str, tuple[Value, ...]] = {}
         """Each node's results as its readers see them. Those of a loop differ from its outcome's once it has ended."""
+        self.operations: list[Operation] = []
+        """Those that the rules gave. Many nodes share each."""
         self.changes: dict[Port, Shape] = {}
         """The values whose shape a loop's first trip changes, and their next shapes."""
         self.shape_errors: dict[str, str] = {}
@@ -129,7 +131,8 @@ class Inference(Interpreter[Value]):
             result = Result(ops.unknown(f"its operands' shapes are guesses that don't fit: {problem}"))
             values = self.results.of(op, result)
         is_reusable = op.is_reusable and node.construct in ("", "call") and node.signature is not None
-        return Outcome(_operation(op, result, values), values, is_reusable)
+        self.operations.append(operation := _operation(op, result, values))
+        return Outcome(operation, values, is_reusable)
 
     def _followed(self, port: Port) -> Value | None:
         """A value that may be a loop's counter. One that has a single element only by an assumed size is none."""

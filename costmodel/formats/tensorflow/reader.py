@@ -46,9 +46,9 @@ def read_model(content: bytes, source: Source, options: Options) -> Graph:
         writer=partial(_write, source, options),
     )
     # A frozen graph's weights are all its constants. One in a function counts once, however often that is called.
-    constants = [node for node in program.nodes.values() if node.op == "Const"]
-    copies = {node.id: (node.function, node.proto.name) for node in constants if node.function}
-    return roles.assign(graph, declared={node.id for node in constants}, same_as=copies)
+    inlined = (node for node in program.nodes.values() if node.function and node.op == "Const")
+    copies = {node.id: (node.function, node.proto.name) for node in inlined}
+    return roles.assign(graph, weight_op="Const", same_as=copies)
 
 
 def _write(source: Source, options: Options, graph: Graph, text: bool) -> bytes:

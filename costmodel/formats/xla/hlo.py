@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import cast
 
 from costmodel import limits
 from costmodel.formats.xla.program import Array, Computation, Instruction, Program, Type, Use, dtype_named, integers
@@ -154,11 +155,11 @@ class _Reader:
         return instruction
 
     def _operands(self, inside: str, start: int, defined: dict[str, Use]) -> list[Use]:
-        names = inside.removeprefix("%").split(", %")  # as they usually stand, without their types
-        if not all(map(defined.__contains__, names)):
-            names = _OPERAND.findall(inside)
+        usual = list(map(defined.get, inside.removeprefix("%").split(", %")))  # as they stand without their types
+        if all(usual):
+            return cast("list[Use]", usual)
         try:
-            return [defined[name] for name in names if name]
+            return [defined[name] for name in _OPERAND.findall(inside) if name]
         except KeyError as missing:
             at = next(found.start() for found in _OPERAND.finditer(inside) if found[1] == missing.args[0])
             raise self.scanner.error("the name of an earlier instruction", start + at) from None

@@ -1,6 +1,6 @@
 """Gives each stored tensor its role, and counts the parameters from those. docs/counting.md has the rules."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
@@ -25,16 +25,16 @@ _STATISTICS = (3, 4)
 def assign(
     graph: Graph,
     *,
-    declared: Collection[str] = (),
+    weight_op: str = "",
     labels: Mapping[str, str] | None = None,
     donated: Mapping[str, Port | None] = _NONE,
     same_as: Mapping[str, Hashable] = _NONE,
 ) -> Graph:
     """The graph with roles and a count of parameters. Nodes are named by their ids.
 
-    `declared` are the constants that the file marks as weights, as ONNX's initialisers; variables always are. `labels`
-    are the framework's names for the arguments, in a format whose weights are arguments too. `donated` has the result
-    that takes each donated argument's place, or None. `same_as` gives inlined copies of a node one key.
+    `weight_op` is the op of the constants that the file marks as weights, as ONNX's initialisers; variables always are.
+    `labels` are the framework's names for the arguments, in a format whose weights are arguments too. `donated` has the
+    result that takes each donated argument's place, or None. `same_as` gives inlined copies of a node one key.
     """
     uses = Uses(graph)
     if labels is None:
@@ -42,7 +42,7 @@ def assign(
     else:
         told = arguments.by_name_and_use(graph, uses.arguments, uses, labels, donated)
     values = _values_held(uses)
-    held = _held_weights(uses, values, declared, has_others=Role.PARAMETER in told.roles.values())
+    held = _held_weights(uses, values, weight_op, has_others=Role.PARAMETER in told.roles.values())
     roles = told.roles | _roles_of_held(held, uses)
     successors = _successors(graph, uses.arguments, donated)
     overwritten = donated.keys() - uses.handed_back_unchanged if donated else set()
@@ -110,10 +110,10 @@ def _values_held(uses: Uses) -> dict[str, int]:
     return found
 
 
-def _held_weights(uses: Uses, values: Mapping[str, int], declared: Collection[str], *, has_others: bool) -> list[Node]:
-    """The weights that the model holds: its variables, or else its declared constants, or else plain constants."""
+def _held_weights(uses: Uses, values: Mapping[str, int], weight_op: str, *, has_others: bool) -> list[Node]:
+    """The weights that the model holds: its variables, or else the constants marked as such, or else any."""
     held = [node for node in uses.constants if values[node.id]]
-    found = [node for node in uses.variables if values[node.id]] or [node for node in held if node.id in declared]
+    found = [node for node in uses.variables if values[node.id]] or [node for node in held if node.op == weight_op]
     if found or has_others:
         return found
     used = [node for node in held if node.id in uses.as_weight]

@@ -180,16 +180,17 @@ class Uses:
         """
         verdicts: dict[str, bool] = {}
         tensors, scaled = self._graph.tensors, self._origins.copy()
-        computed: set[int] = set()
+        computed = [False] * len(tensors)
         for node, reads, first in self._wired_nodes():
             operation = node.operation
             work, kind, results = operation.work, operation.kind, len(operation.outputs)
             if not (reads and results):
                 continue
-            is_computed = not computed.isdisjoint(reads)
+            is_computed = any(map(computed.__getitem__, reads))
             if isinstance(work, (Stored, Free)):
-                views = operation.views if is_computed and isinstance(work, Free) else ()
-                computed.update([first + at for at, place in views if at < results and reads[place] in computed])
+                for result, place in operation.views if is_computed and isinstance(work, Free) else ():
+                    if result < results and computed[reads[place]]:
+                        computed[first + result] = True
                 continue
             if isinstance(work, Elementwise):
                 if not is_computed and operation.indices and operation.indices.is_pointwise:
@@ -204,11 +205,11 @@ class Uses:
                 factors = reads[operation.place(0)], reads[operation.place(1)]
                 for side, factor in enumerate(factors):
                     if (source := scaled[factor]) and source.id not in verdicts:
-                        verdict = self._verdict(work, side, factors[1 - side] in computed)
+                        verdict = self._verdict(work, side, computed[factors[1 - side]])
                         if verdict is not None:
                             verdicts[source.id] = verdict
             if is_computed or contracts(work):
-                computed.update(range(first, first + results))
+                computed[first : first + results] = [True] * results
         return verdicts
 
     def _verdict(self, work: Contraction, side: int, other_is_computed: bool) -> bool | None:
