@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from math import fsum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from costmodel import units
@@ -27,6 +28,7 @@ _STANDINGS = {
     "stand-in": "borrowed from another kind of op",
     "guess": "guessed",
 }
+_WAITING = Category.WAITING.value
 _LIMITS = {
     "compute": "Arithmetic limits this model on {device}: compute-bound ops take {share} of the time",
     "memory": "Memory bandwidth limits this model on {device}: memory-bound ops take {share} of the time",
@@ -60,7 +62,7 @@ def time_by_limit(estimate: AnyEstimate) -> dict[str, float]:
 
 
 def _limit_of(op: AnyOp) -> str:
-    return "waiting" if op.category == Category.WAITING else op.bound
+    return _WAITING if op.category == _WAITING else op.bound
 
 
 def time_by_category(estimate: AnyEstimate) -> dict[str, float]:
@@ -76,7 +78,7 @@ def headline(estimate: AnyEstimate) -> str:
         return "This graph does no work on the device."
     limit, time = next(iter(limits.items()))
     sentence = _LIMITS[limit].format(device=estimate.hardware.name, share=units.percent(time / estimate.time_s))
-    by_op_type = time_by((op for op in estimate.launched if _limit_of(op) == limit), lambda op: op.op)
+    by_op_type = time_by([op for op in estimate.launched if _limit_of(op) == limit], attrgetter("op"))
     if limit == "waiting":
         return f"{sentence}, mostly because of the {next(iter(by_op_type))}."
     return f"{sentence}, led by {next(iter(by_op_type))}." if by_op_type else f"{sentence}."
@@ -84,9 +86,11 @@ def headline(estimate: AnyEstimate) -> str:
 
 def coverage(estimate: AnyEstimate) -> dict[str, tuple[int, float]]:
     """For each status, how many of the ops that do work have it, and their share of the time."""
-    by_status = {status: [op for op in estimate.launched if op.status == status] for status in STATUSES}
+    times: dict[str, list[float]] = {status: [] for status in STATUSES}
+    for op in estimate.launched:
+        times[op.status].append(op.time_s)
     whole = estimate.time_s or 1.0
-    return {status: (len(ops), fsum(op.time_s for op in ops) / whole) for status, ops in by_status.items()}
+    return {status: (len(terms), fsum(terms) / whole) for status, terms in times.items()}
 
 
 def fit(estimate: AnyEstimate) -> str:

@@ -66,12 +66,12 @@ def layers_of_ops(estimate: AnyEstimate) -> dict[str, int]:
 
 def does_work(op: AnyOp) -> bool:
     """Whether it runs in a kernel, alone or fused. Weights, views and arithmetic on shapes don't."""
-    return bool(op.group or op.macs or (op.time_s and op.roof))
+    return bool(op.macs or op.group or (op.time_s and op.roof))
 
 
 def is_model_input(node: Node) -> bool:
     work = node.operation.work
-    return isinstance(work, Stored) and work.role == "input"
+    return type(work) is Stored and work.role == "input"
 
 
 def positions(estimate: AnyEstimate) -> dict[str, int]:
@@ -172,7 +172,7 @@ def _place_by_weights(graph: Graph, working: Sequence[int], places: Places) -> N
     """Where a file names its weights but not its ops, an op goes with its weights, or else with the op before it."""
     _, modules, phases = places
     all_sources = graph.wiring.sources
-    if all(modules[at] != WHOLE for at in working):
+    if WHOLE not in map(modules.__getitem__, working):
         return
     if all(module == WHOLE for module, sources in zip(modules, all_sources, strict=True) if not sources):
         return
@@ -181,7 +181,7 @@ def _place_by_weights(graph: Graph, working: Sequence[int], places: Places) -> N
     with_weights: dict[int, int] = {}
     for at, (node, sources) in enumerate(zip(graph.nodes, all_sources, strict=True)):
         work = node.operation.work
-        if isinstance(work, Stored):
+        if type(work) is Stored:
             if modules[at] != WHOLE and work.role == "parameter":
                 weights[at] = modules[at]
         elif weights and (held := [weights[source] for source in sources if source in weights]):

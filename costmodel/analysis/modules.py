@@ -28,6 +28,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -47,15 +48,12 @@ class Cost(NamedTuple):
     bytes: int
 
 
+_COST = attrgetter(*Cost._fields)
+
+
 def cost_of(parts: Sequence[AnyOp | Cost]) -> Cost:
-    return Cost(
-        time_s=fsum([part.time_s for part in parts]),
-        roofline_s=fsum([part.roofline_s for part in parts]),
-        flops=sum([part.flops for part in parts]),
-        macs=sum([part.macs for part in parts]),
-        useful_macs=sum([part.useful_macs for part in parts]),
-        bytes=sum([part.bytes for part in parts]),
-    )
+    time_s, roofline_s, *counts = zip(*map(_COST, parts), strict=True) if parts else [()] * len(Cost._fields)
+    return Cost(fsum(time_s), fsum(roofline_s), *map(sum, counts))
 
 
 class Module:

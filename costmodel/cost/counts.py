@@ -70,11 +70,11 @@ _RANKING = [Category.COMMUNICATION, *Category]
 
 def count(operation: Operation, operands: Sequence[Tensor]) -> Counts:
     work = operation.work
-    if isinstance(work, kinds.Stored):
+    if type(work) is kinds.Stored:
         return _of_stored(work.role)
     if isinstance(work, kinds.Free):
         return Counts(Category.FREE, remark=work.reason)
-    if isinstance(work, kinds.Host):
+    if type(work) is kinds.Host:
         return Counts(Category.HOST, remark=work.reason)
     permutation = work.permutation if isinstance(work, kinds.Movement) else None
     if permutation is not None and (why := free_transpose(operands[0], permutation)):

@@ -19,7 +19,7 @@ from costmodel.graph.work import Free, Host, Movement, Role, Stored, contracts
 
 __all__ = ["Buffer", "Memory", "Use", "live_memory"]
 
-_USES = {
+_USES = dict.fromkeys(Role, Use.WEIGHTS) | {
     Role.OPTIMISER_STATE: Use.OPTIMISER_STATE,
     Role.MASTER_WEIGHT: Use.MASTER_WEIGHTS,
     Role.CACHE: Use.CACHE,
@@ -118,11 +118,11 @@ class _Lifetimes:
         skipped = {region for region, of_region in runs.items() if not of_region.times}
         for index, (node, reads) in enumerate(zip(graph.nodes, self._wiring.reads, strict=True)):
             work = node.operation.work
-            if isinstance(work, Host) or node.region in skipped:
+            if type(work) is Host or node.region in skipped:
                 continue
             if reads or node.region:
                 self._read(index, node, reads)
-            if isinstance(work, Stored):
+            if type(work) is Stored:
                 self._store(index, node, work)
             else:
                 self._make(index, node, reads)
@@ -157,7 +157,7 @@ class _Lifetimes:
     def _make(self, index: int, node: Node, reads: tuple[int, ...]) -> None:
         operation, first = node.operation, self._wiring.first_result[index]
         work, views = operation.work, operation.views
-        if isinstance(work, Movement) and work.permutation is not None:
+        if type(work) is Movement and work.permutation is not None:
             views = ((0, 0),) if free_transpose(self._graph.tensors[reads[0]], work.permutation) else views
         shared = dict(views) if views else {}
         if operation.writes and isinstance(work, Free):  # never written
@@ -174,7 +174,7 @@ class _Lifetimes:
     def _store(self, index: int, node: Node, work: Stored) -> None:
         """An argument belongs to the caller, unless it is donated. Then it is freed, or a result takes its place."""
         is_freed = work.updated and work.role is Role.INPUT and not work.successor
-        last, use = index if is_freed else len(self._graph.nodes) - 1, _USES.get(work.role, Use.WEIGHTS)
+        last, use = index if is_freed else len(self._graph.nodes) - 1, _USES[work.role]
         first = self._wiring.first_result[index]
         if work.successor and work.successor[0] in self._wiring.position:
             self._successors[self._wiring.number(work.successor)] = first
@@ -217,7 +217,7 @@ class _Lifetimes:
     def _replaces_argument(self, buffer: Buffer, tensor: int) -> bool:
         """An argument that is updated in place is its own successor, and stays. No contraction overwrites a factor."""
         work, argument = self._maker(tensor).work, self._successors[tensor]
-        return not isinstance(work, Stored) and not (contracts(work) and self._last_read[argument] == buffer.first)
+        return type(work) is not Stored and not (contracts(work) and self._last_read[argument] == buffer.first)
 
     def _stretch_over_loops(self, buffer: Buffer, tensor: int) -> None:
         """What a loop reads from outside lasts through all its trips; what it feeds back, to the trip's end.

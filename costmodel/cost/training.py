@@ -10,6 +10,7 @@ from costmodel.cost.memory import live_memory
 from costmodel.cost.runs import region_runs
 from costmodel.graph.graph import Graph, once_per_graph
 from costmodel.graph.node import Node
+from costmodel.graph.operation import Operation
 from costmodel.graph.tensor import FLOAT32, DType
 from costmodel.graph.work import Attention, Contraction, Role, Stored, Work, parts_of, pieces_of
 
@@ -34,18 +35,18 @@ def is_training_step(graph: Graph) -> bool:
 
 def _renews_weights(graph: Graph) -> bool:
     """It has an optimiser's state, or overwrites most of its parameters, or has a result in the shape of most."""
-    parameters: list[Node] = []
-    updated = 0
+    stored: dict[Role, list[Operation]] = {role: [] for role in Role}
     for node in graph.nodes:
-        if isinstance(work := node.operation.work, Stored):
-            if work.role is Role.OPTIMISER_STATE:
-                return True
-            if work.role is Role.PARAMETER and node.outputs:
-                parameters.append(node)
-                updated += work.updated
+        work = node.operation.work
+        if type(work) is Stored:
+            stored[work.role].append(node.operation)
+    if stored[Role.OPTIMISER_STATE]:
+        return True
+    parameters = [operation for operation in stored[Role.PARAMETER] if operation.outputs]
+    updated = sum([type(operation.work) is Stored and operation.work.updated for operation in parameters])
     outputs = map(graph.node, graph.outputs)
     results = Counter(tensor.shape for node in outputs if not node.region for tensor in node.outputs if tensor.shape)
-    given_back = (results & Counter(node.outputs[0].shape for node in parameters)).total()
+    given_back = (results & Counter([operation.outputs[0].shape for operation in parameters])).total()
     return 2 * updated > len(parameters) or (given_back > 1 and 2 * given_back > len(parameters))
 
 

@@ -170,7 +170,7 @@ class GraphBuilder:
     def _constant_results(self, node: Node) -> tuple[int, ...]:
         operation, constants = node.operation, self._constants
         work = operation.work
-        if isinstance(work, Stored):
+        if type(work) is Stored:
             if not work.is_constant:
                 return ()
             return (0,) if len(operation.outputs) == 1 else tuple(range(len(operation.outputs)))

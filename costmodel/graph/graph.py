@@ -159,6 +159,10 @@ class Graph:
         """The graph with these nodes in the places of those that have their ids."""
         return replace(self, nodes=tuple([new.get(node.id, node) for node in self.nodes])) if new else self
 
+    def with_same_edges(self, nodes: tuple[Node, ...]) -> "Graph":
+        """The graph with these nodes, which must have the ids, inputs and numbers of results of its own."""
+        return replace(self, nodes=nodes, _first_wiring=[self.wiring.moved_to(nodes)])
+
     def node(self, node_id: str) -> Node:
         """As `by_id` gives it, without building that table where the wiring has one."""
         return self.nodes[self.wiring.position[node_id]]

@@ -5,6 +5,7 @@ knows of nodes and tensors in lists.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from itertools import accumulate
 
@@ -15,18 +16,17 @@ class Wiring:
     """A node's number is its position in the graph. Tensors are numbered in the order of the nodes that make them."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self._ids = [node.id for node in nodes]
-        self._inputs = [node.inputs for node in nodes]
-        self.position = position = {node_id: number for number, node_id in enumerate(self._ids)}
+        self._nodes = nodes
+        self.position = position = {node.id: number for number, node in enumerate(nodes)}
         """Each node's number, by its id."""
-        self.first_result = first_result = _first_results(nodes)
+        self.first_result = first_result = [0, *accumulate([len(node.operation.outputs) for node in nodes])]
         """For each node, the number of its first result. The last entry is how many tensors there are."""
         self.sources: list[tuple[int, ...]] = [()] * len(nodes)
         """For each node, the nodes that it reads."""
         self.reads = self.sources.copy()
         """For each node, the tensors that it reads."""
-        for number, inputs in enumerate(self._inputs):
-            if inputs:
+        for number, node in enumerate(nodes):
+            if inputs := node.inputs:
                 sources, reads = [], []
                 for port in inputs:
                     sources.append(source := position[port.node])
@@ -36,7 +36,7 @@ class Wiring:
     @cached_property
     def makers(self) -> list[int]:
         """For each tensor, the node that makes it."""
-        return [node for node in range(len(self._ids)) for _ in self.results(node)]
+        return [node for node in range(len(self._nodes)) for _ in self.results(node)]
 
     @property
     def tensor_count(self) -> int:
@@ -50,17 +50,20 @@ class Wiring:
 
     def port(self, tensor: int) -> Port:
         maker = self.makers[tensor]
-        return Port(self._ids[maker], tensor - self.first_result[maker])
+        return Port(self._nodes[maker].id, tensor - self.first_result[maker])
 
     def fits(self, nodes: Sequence[Node]) -> bool:
         """Whether these nodes have the same edges, as they do after a change of types or of roles."""
-        return (
-            len(nodes) == len(self._ids)
-            and [node.inputs for node in nodes] == self._inputs
-            and [node.id for node in nodes] == self._ids
-            and _first_results(nodes) == self.first_result
-        )
+        return nodes is self._nodes or (len(nodes) == len(self._nodes) and all(map(_wired_alike, nodes, self._nodes)))
+
+    def moved_to(self, nodes: Sequence[Node]) -> "Wiring":
+        """For other nodes that the caller knows to have the same edges."""
+        moved = copy(self)
+        moved._nodes = nodes
+        return moved
 
 
-def _first_results(nodes: Sequence[Node]) -> list[int]:
-    return list(accumulate([len(node.operation.outputs) for node in nodes], initial=0))
+def _wired_alike(new: Node, old: Node) -> bool:
+    if new is old:
+        return True
+    return new.inputs == old.inputs and new.id == old.id and len(new.operation.outputs) == len(old.operation.outputs)

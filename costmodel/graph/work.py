@@ -4,7 +4,7 @@ from enum import StrEnum
 from functools import lru_cache
 from math import gcd
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, final
 
 from costmodel.graph.record import record
 from costmodel.graph.tensor import DType
@@ -187,6 +187,7 @@ class Reduction:
     over: str = "input"
 
 
+@final
 @record
 class Movement:
     """Copies values without arithmetic. A transpose gives its `permutation`."""
@@ -291,6 +292,7 @@ class Role(StrEnum):
     """A number, a shape or a table that is part of the program."""
 
 
+@final
 @record
 class Stored:
     """A value that is there before the step starts."""
@@ -325,6 +327,7 @@ class Replicated(Free):
     devices: int
 
 
+@final
 @record
 class Host:
     """Not part of a step on the device: input pipelines, initialisers, savers, summaries."""

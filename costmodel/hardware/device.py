@@ -108,9 +108,9 @@ class Device:
 
     def peak(self, dtype: DType, unit: Unit) -> Peak:
         """The peak for work in `dtype` that could run on `unit`. Matrix work can also run on the vector units."""
-        if (dtype, unit) not in self._chosen:
-            self._chosen[dtype, unit] = self._choose(precision_of(dtype), unit)
-        return self._chosen[dtype, unit]
+        if (found := self._chosen.get((dtype, unit))) is None:
+            found = self._chosen[dtype, unit] = self._choose(precision_of(dtype), unit)
+        return found
 
     @cached_property
     def _chosen(self) -> dict[tuple[DType, Unit], Peak]:

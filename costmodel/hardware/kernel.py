@@ -113,6 +113,8 @@ def starting_s(kernel: Kernel, p: Parameters) -> float:
 
 def tiling(kernel: Kernel, p: Parameters) -> float:
     """The slowdown from rounding the result up to whole tiles."""
+    if not p.tile_waste:
+        return 1.0
     return 1 + p.tile_waste * (_padding(kernel.rows, p.tile) * _padding(kernel.columns, p.tile) - 1)
 
 
@@ -123,7 +125,7 @@ def ramping(kernel: Kernel, p: Parameters) -> float:
 
 def serial_s(kernel: Kernel, p: Parameters) -> float:
     """The time of one tile's sum, during which most cores are idle: at the end of a kernel, or all of a small one."""
-    return p.step_ns * 1e-9 * _least(kernel.depth, (kernel.depth * SPLIT_DEPTH) ** 0.5)
+    return p.step_ns * 1e-9 * _least(kernel.depth, (kernel.depth * SPLIT_DEPTH) ** 0.5) if p.step_ns else 0.0
 
 
 def winograd_s(kernel: Kernel, p: Parameters) -> float:

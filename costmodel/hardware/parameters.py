@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from costmodel.graph.record import record
+
 KINDS = {
     "matmul_matrix": "matmuls on matrix units",
     "matmul_vector": "matmuls on vector units",
@@ -124,9 +126,9 @@ class Fit(NamedTuple):
             return Evidence(None, "so small a kernel")
         if self.largest_us and roofline_s * 1e6 > self.largest_us * _BEYOND_THE_LARGEST:
             return Evidence(None, "so large a kernel")
-        if not self.is_for(precision) and precision not in _WIDE:
-            return Evidence(None, precision)
-        return Evidence(self.expected_error(precision), "" if self.is_for(precision) else precision)
+        if self.is_for(precision):
+            return Evidence(self.expected_error(precision))
+        return Evidence(self.expected_error(precision) if precision in _WIDE else None, precision)
 
     def expected_error(self, precision: str) -> float | None:
         """The mean error to expect in the range that was timed, or None if no comparable timings were checked."""
@@ -141,7 +143,8 @@ class Fit(NamedTuple):
         return precision == self.precision or {precision, self.precision} == {"fp16", "bf16"}
 
 
-class Evidence(NamedTuple):
+@record
+class Evidence:
     """How far the expected time of one kernel can be trusted."""
 
     error: float | None = None

@@ -33,6 +33,8 @@ DEEPEST_TIMED_HEAD = 256
 Sizes = dict[str, float]
 """Fields of a `Kernel`."""
 
+_BATCH, _LHS, _RHS = AxisRole.BATCH, AxisRole.LHS, AxisRole.RHS  # an enum is slow to give its members
+_SPATIAL, _CONTRACTING = AxisRole.SPATIAL, AxisRole.CONTRACTING
 _NO_AXES = dict.fromkeys(AxisRole, 1)
 
 
@@ -138,12 +140,12 @@ def _contraction(work: Contraction, device: Device) -> Sizes:
     size, windows, taps = _NO_AXES.copy(), [], 1.0
     for axis in work.axes:
         size[axis.role] *= int(axis.size)
-        if axis.window and axis.role is AxisRole.SPATIAL:
+        if axis.window and axis.role is _SPATIAL:
             windows.append(axis.window)
             taps *= _taps_at_a_stop(axis.window)
-    places = size[AxisRole.LHS] * size[AxisRole.SPATIAL]
-    inputs, outputs = size[AxisRole.CONTRACTING], size[AxisRole.RHS] / work.groups
-    matrices = size[AxisRole.BATCH] * work.groups
+    places = size[_LHS] * size[_SPATIAL]
+    inputs, outputs = size[_CONTRACTING], size[_RHS] / work.groups
+    matrices = size[_BATCH] * work.groups
     if not places * outputs * inputs * taps * matrices:
         return {}
     if work.gradient == "rhs":
@@ -156,7 +158,7 @@ def _contraction(work: Contraction, device: Device) -> Sizes:
         return sizes
     if [(window.size, window.stride, window.lhs_dilate, window.rhs_dilate) for window in windows] != [(3, 1, 1, 1)] * 2:
         return sizes
-    patches = size[AxisRole.LHS] * prod([-(-window.output // PATCH) for window in windows])
+    patches = size[_LHS] * prod([-(-window.output // PATCH) for window in windows])
     transformed = TRANSFORMED**2 * (patches * inputs + patches * outputs + inputs * outputs)
     return sizes | {"patches": patches, "transformed_s": 2 * transformed * work.dtype.bits / 8 / device.bandwidth}
 
@@ -205,14 +207,14 @@ def _experts(
 
     products = [part for part in parts_of(operation.work) if isinstance(part, Contraction) and part.experts > 1]
     if len(products) > 1:  # a whole layer is two kernels, up and down, and is as deep as their sums are on average
-        results = sum(_size(part, AxisRole.LHS) * _size(part, AxisRole.RHS) for part in products)
+        results = sum(_size(part, _LHS) * _size(part, _RHS) for part in products)
         sizes |= {"launches": 2, "depth": sum(map(_products, products)) / results}
     return sizes
 
 
 def _gives_a_stack(work: Contraction, operation: Operation) -> bool:
     """Whether its result has a whole matrix for each expert, as the gradient of their weights does."""
-    matrix = _size(work, AxisRole.LHS) * _size(work, AxisRole.RHS)
+    matrix = _size(work, _LHS) * _size(work, _RHS)
     return any(result.elements == work.experts * matrix for result in operation.outputs)
 
 

@@ -264,7 +264,7 @@ class Estimate:
     def totals(self) -> Totals:
         return Totals(
             **{key: total(self, key) for key in COUNTS},
-            roofline_s=fsum(op.roofline_s for op in self.launched),
+            roofline_s=fsum(map(attrgetter("roofline_s"), self.launched)),
             time_s=self.time_s,
             model_macs=self._model_macs() if is_training_step(self.graph) else None,
             saved_activations_bytes=self.memory.saved_activations if self.graph.training else None,

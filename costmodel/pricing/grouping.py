@@ -1,5 +1,6 @@
 """Groups ops by a key, and sums their times."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from math import fsum
 from typing import Protocol, TypeVar
@@ -23,5 +24,7 @@ def group(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, list[Op]]:
 
 def time_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, float]:
     """Seconds for each value of `key`, longest first."""
-    times = {value: fsum([op.time_s for op in members]) for value, members in group(ops, key).items()}
-    return dict(sorted(times.items(), key=lambda item: -item[1]))
+    times: defaultdict[Key, list[float]] = defaultdict(list)
+    for op in ops:
+        times[key(op)].append(op.time_s)
+    return dict(sorted(((value, fsum(terms)) for value, terms in times.items()), key=lambda item: -item[1]))

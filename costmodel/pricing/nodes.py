@@ -38,7 +38,7 @@ def priced(graph: Graph, device: Device, source: Graph) -> list[OpCost]:
     for node, reads in zip(graph.nodes, graph.wiring.reads, strict=True):
         operation = node.operation
         key: Hashable
-        if reads or not isinstance(operation.work, Stored):
+        if reads or type(operation.work) is not Stored:
             key = (operation, runs[node.region], *map(tensor, reads))
         else:  # a stored tensor costs nothing, whatever its size
             key = (operation.work, runs[node.region], operation.assumed, *map(_IS_ASSUMED, operation.outputs))
@@ -74,16 +74,17 @@ def price(operation: Operation, operands: list[Tensor], runs: Runs, device: Devi
     if (times or 1) * max(counts.flops.value, counts.bytes.value, counts.network_bytes.value, 1) > _ABSURD:
         raise OverflowError
     once = timing.time(operation, operands, counts, device)
-    if counts.category is Category.HOST or not (times or runs.assumed):
+    category = _NAMES[counts.category]
+    if category == "host" or not (times or runs.assumed):
         status, why = "exact", ""
-    elif counts.category is Category.UNKNOWN:
+    elif category == "unknown":
         status, why = "unknown", counts.remark
     else:
         shapes = any(map(_IS_ASSUMED, (*operands, *operation.outputs)))
         why = operation.assumed or runs.assumed or ("its shapes rest on an assumed size" if shapes else "")
         status = "approximate" if why else "exact"
     if once.peak is None:  # it launches no kernel, as most nodes don't
-        return times, 0, 0, 0, 0, 0.0, 0.0, once.bound, status, _NAMES[counts.category], why, counts, once
+        return times, 0, 0, 0, 0, 0.0, 0.0, once.bound, status, category, why, counts, once
     return (
         times,
         counts.macs.value * times,
@@ -94,7 +95,7 @@ def price(operation: Operation, operands: list[Tensor], runs: Runs, device: Devi
         once.busy_s * times,
         once.bound,
         status,
-        _NAMES[counts.category],
+        category,
         why,
         counts,
         once,

@@ -46,7 +46,7 @@ def with_precision(graph: Graph, dtype: DType) -> Graph:
         return node.doing(found)
 
     warnings = (*graph.warnings, _NARROWED_STATE) if dtype.bits < 32 and is_training_step(graph) else graph.warnings
-    return not_exportable(replace(graph, nodes=tuple(map(convert, graph.nodes)), warnings=warnings))
+    return not_exportable(replace(graph.with_same_edges(tuple(map(convert, graph.nodes))), warnings=warnings))
 
 
 def not_exportable(graph: Graph) -> Graph:

@@ -15,7 +15,7 @@ _WIDENED = "the kernel that uses these weights widens them as it reads them"
 
 def widened_in_kernels(graph: Graph) -> Graph:
     """The ops that dequantise a weight or a cache, as one op or spelled out, become part of the ops that read it."""
-    stored = {node.operation.outputs[:1] for node in graph.nodes if isinstance(node.operation.work, Stored)}
+    stored = {node.operation.outputs[:1] for node in graph.nodes if type(node.operation.work) is Stored}
     if not any(tensor.is_narrow for first in stored for tensor in first):
         return graph
     uses = [(node, path) for node in graph.nodes if _can_widen(node) for path in _paths(graph, node)]
@@ -53,7 +53,7 @@ def _paths(graph: Graph, node: Node) -> list[list[Port]]:
 
 
 def _is_kept(node: Node) -> bool:
-    return isinstance(node.work, Stored) and node.work.role is not Role.INPUT
+    return type(node.work) is Stored and node.work.role is not Role.INPUT
 
 
 def _readers(node: Node, path: Sequence[Port]) -> list[str]:

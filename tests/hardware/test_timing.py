@@ -11,6 +11,7 @@ from costmodel.graph.layout import DataFormat
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import FLOAT16, FLOAT32, INT8, Tensor
 from costmodel.hardware import catalog, probes, timing
+from costmodel.hardware.parameters import Evidence
 from costmodel.transforms.precision import PRECISIONS
 from tests.built import conv, cost_of, relu
 
@@ -158,7 +159,7 @@ def test_narrow_weights_are_widened_once_for_each_tile_of_rows():
         operands = Tensor(FLOAT16, (rows, 1000)), Tensor(INT8, (1000, 1000))
         once = probes.time(ops.matmul(*operands), operands, on)
         assert once.work_s == approx(once.compute_s / 0.5 + widenings * 2 * 10**6 / 1e12 + once.memory_s / 0.8)
-        assert once.evidence == (None, "weights that are widened in the kernel")
+        assert once.evidence == Evidence(None, "weights that are widened in the kernel")
 
 
 def test_an_fp8_matmul_pays_for_scaling_its_input_unless_it_does_that_itself():

@@ -6,6 +6,7 @@ from costmodel.graph.builder import GraphBuilder
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import BFLOAT16, FLOAT16, FLOAT32, INT8, Tensor
 from costmodel.hardware import catalog, probes
+from costmodel.hardware.parameters import Evidence
 from costmodel.pricing.estimate import op_error
 from costmodel.pricing.run import run
 from costmodel.pricing.scenario import Scenario
@@ -92,8 +93,8 @@ def test_attention_has_an_error_of_its_own_and_its_gradient_has_none():
     device, x = load_device("h100-sxm"), Tensor(BFLOAT16, (1, 8, 4096, 128))
     forward = ops.attention(x, x, x, causal=True)
     backward = changed(forward, work=changed(forward.work, gradient=True))
-    assert probes.time(forward, [x] * 3, device).evidence == (device.fit("attention").error, "")
-    assert probes.time(backward, [x] * 3, device).evidence == (None, "attention's gradient")
+    assert probes.time(forward, [x] * 3, device).evidence == Evidence(device.fit("attention").error, "")
+    assert probes.time(backward, [x] * 3, device).evidence == Evidence(None, "attention's gradient")
 
 
 def test_the_gradient_of_experts_weights_has_no_error():

@@ -41,7 +41,9 @@ def sharding_warnings(program: Program, entry: Computation) -> list[str]:
     meshes = [{name: int(size) for name, size in _MESH_AXIS.findall(axes)} for axes in _MESH.findall(program.text)]
     mesh = max(meshes, key=lambda axes: prod(axes.values()), default={})
     warnings = [_PARTLY_SPLIT] if _leaves_axes_to_the_compiler(program, mesh) else []
-    has_shardings = any("devices=" in one.attributes.get("sharding", "") for one in entry.instructions)
+    has_shardings = "devices=" in program.text and any(
+        "devices=" in one.attributes.get("sharding", "") for one in entry.instructions
+    )
     is_distributed = has_shardings or (program.partitions or prod(mesh.values())) > 1
     if is_distributed and any(map(_works_on_whole_arrays, entry.instructions)):
         warnings.append(_WHOLE_ARRAYS)

@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from typing import cast
 
 from costmodel import limits
 from costmodel.formats.xla.program import Array, Computation, Instruction, Program, Type, Use, dtype_named, integers
@@ -99,10 +98,10 @@ class _Reader:
         root = None
         while (line := _ONE_LINE.match(scanner.text, scanner.at)) or not (defined and scanner.take(CLOSE_BRACE)):
             head = line or scanner.expect(_HEAD, f"{_AN_INSTRUCTION} or '}}'" if defined else _AN_INSTRUCTION)
-            if head[2] in defined:
+            if (defines := head[2]) in defined:
                 raise scanner.error("a name that isn't in use", head.start(2))
-            defined[head[2]] = Use(self._one_line(line, defined) if line else self._instruction(head, defined))
-            root = head[2] if head[1] else root
+            defined[defines] = Use(self._one_line(line, defined) if line else self._instruction(head, defined))
+            root = defines if head[1] else root
         _attributes(scanner)
         instructions = [use.source for use in defined.values()]
         parameters = [instruction for instruction in instructions if instruction.opcode == "parameter"]
@@ -155,9 +154,13 @@ class _Reader:
         return instruction
 
     def _operands(self, inside: str, start: int, defined: dict[str, Use]) -> list[Use]:
-        usual = list(map(defined.get, inside.removeprefix("%").split(", %")))  # as they stand without their types
-        if all(usual):
-            return cast("list[Use]", usual)
+        usual = []
+        for name in inside.removeprefix("%").split(", %"):  # as they stand without their types
+            if (use := defined.get(name)) is None:
+                break
+            usual.append(use)
+        else:
+            return usual
         try:
             return [defined[name] for name in _OPERAND.findall(inside) if name]
         except KeyError as missing:

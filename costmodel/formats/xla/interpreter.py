@@ -54,7 +54,8 @@ class ProgramInterpreter(Interpreter[Value]):
         super().__init__(builder, trips)
         self.program = program
         self._makers: dict[str, Node] = {}
-        """Every node so far, those inside fusions too."""
+        self._latest: list[Node] = []
+        """Together, every node so far, those inside fusions too. They are only listed by id once a loop needs that."""
         self._forwarded: dict[str, Sequence[Port]] = {}
         """For a fusion, or a branch whose arm is known: the inner results that it gives as its own."""
         self._frame = Frame()
@@ -169,11 +170,13 @@ class ProgramInterpreter(Interpreter[Value]):
         if self.program.compiled:  # what the compiler could fold, it has
             varying = range(len(outcome.values))
         node = Node(node_id, instruction.name, instruction.op, tuple(ports), outcome.operation, scope, (), frame.region)
-        self._makers[node_id] = node
+        self._latest.append(node)
         return self.define(node, outcome.values, varying)
 
     def _maker(self, port: Port) -> Node:
         """A node whose results are those of other nodes counts as a tuple of these."""
+        self._makers |= {node.id: node for node in self._latest}
+        self._latest.clear()
         node = self._makers[port.node]
         if sources := self._forwarded.get(port.node):
             operation = ops.free("tuple", _STEERS, views=[(port.output, port.output)])

@@ -65,8 +65,7 @@ def assign(
     count = sum(counts.values())
     is_known = not told.hides_weights and (count or not uses.contractions)
     return replace(
-        graph,
-        nodes=tuple(nodes),
+        graph.with_same_edges(tuple(nodes)),
         parameters=count if is_known else None,
         warnings=(*graph.warnings, told.warning) if told.warning else graph.warnings,
     )
@@ -133,7 +132,7 @@ def _roles_of_held(held: Sequence[Node], uses: Uses) -> dict[str, Role]:
         if weight.place in _STATISTICS and reader.operation.kind == "batch_norm"
     }
     named = {node.id for node in held if node.id not in uses.as_weight and names_a_buffer(node.name)}
-    roles = {node.id: Role.PARAMETER for node in held}
+    roles = dict.fromkeys([node.id for node in held], Role.PARAMETER)
     roles |= dict.fromkeys(roles.keys() & (scales | statistics | named), Role.BUFFER)
     return roles | dict.fromkeys(roles.keys() & uses.optimiser_variables(), Role.OPTIMISER_STATE)
 

@@ -12,6 +12,7 @@ from costmodel.graph.roles.names import names_a_parameter_tree, role_named
 from costmodel.graph.roles.uses import Uses
 from costmodel.graph.work import Role
 
+_PARAMETER, _INPUT = Role.PARAMETER, Role.INPUT  # an enum is slow to give its members
 _NEGLIGIBLE = 0.01
 """The parameters are still counted if the arguments of unknown role are at most this share of their size."""
 
@@ -51,7 +52,8 @@ def by_name_and_use(
     returned = Counter((out.dtype, out.shape) for name in graph.outputs for out in graph.node(name).outputs)
 
     def is_handed_back(node: Node) -> bool:
-        return node.id in donated or (node.outputs[0].dtype, node.outputs[0].shape) in returned
+        tensor = node.operation.outputs[0]
+        return (tensor.dtype, tensor.shape) in returned or node.id in donated
 
     appended = [node for node in unnamed if node.id in uses.appended_to]
     caches = [node for node in appended if is_handed_back(node) or uses.appended_to[node.id].id in uses.results]
@@ -61,13 +63,14 @@ def by_name_and_use(
 
     for node in unnamed:
         if (is_weight := uses.is_weight_at_first_use.get(node.id)) is not None:
-            inferred.setdefault(node.id, Role.PARAMETER if is_weight else Role.INPUT)
+            inferred.setdefault(node.id, _PARAMETER if is_weight else _INPUT)
         elif node.id in donated and uses.feeds_a_contraction(node):
             inferred.setdefault(node.id, Role.PARAMETER)
     quantised = [one for name, one in uses.packing.items() if Role.PARAMETER in (named.get(name), inferred.get(name))]
     scales = {name for packing in quantised for name in packing.scales}
     inferred |= {node.id: Role.BUFFER for node in unnamed if node.id in scales}
-    weights = [node for node in arguments if Role.PARAMETER in (named.get(node.id), inferred.get(node.id))]
+    parameters = {name for name, role in (named | inferred).items() if role is _PARAMETER}
+    weights = [node for node in arguments if node.id in parameters]
     if weights and 2 * sum(map(is_handed_back, weights)) > len(weights):  # it trains
         rest = [node for node in unnamed if node.id not in inferred and is_handed_back(node)]
         state = [node for node in rest if not uses.feeds_a_contraction(node)]
@@ -82,12 +85,12 @@ def _with_warning(
     arguments: Sequence[Node], named: dict[str, Role], inferred: dict[str, Role], undecided: Sequence[Node], uses: Uses
 ) -> ArgumentRoles:
     roles = named | inferred
-    weights = sum(node.outputs[0].elements for node in arguments if roles.get(node.id) is Role.PARAMETER)
+    weights = sum(node.outputs[0].elements for node in arguments if roles.get(node.id) is _PARAMETER)
     hides_weights = (
         bool(uses.contractions) and sum(node.outputs[0].elements for node in undecided) > _NEGLIGIBLE * weights
     )
     sentences = []
-    if guessed := sum(role is not Role.INPUT for role in inferred.values()):
+    if guessed := sum(role is not _INPUT for role in inferred.values()):
         sentences.append(f"The roles of {units.plural(guessed, 'argument')} were told from use, not from names.")
     if undecided and uses.contractions:
         names = units.some([node.id for node in undecided])

@@ -44,12 +44,12 @@ class Uses:
         by_source: dict[str, list[Node]] = {"argument": [], "variable": [], "constant": []}
         for position, (node, reads, first) in enumerate(self._wired_nodes()):
             work = node.operation.work
-            if isinstance(work, Stored):
+            if type(work) is Stored:
                 self.stored[position] = node
                 by_source[work.source].append(node)
                 if node.operation.outputs:
                     self._origins[first] = node
-            elif not isinstance(work, Host):
+            elif type(work) is not Host:
                 self._visit(node, reads, first)
         self.arguments = [node for node in by_source["argument"] if len(node.operation.outputs) == 1]
         self.variables, self.constants = by_source["variable"], by_source["constant"]
@@ -127,7 +127,7 @@ class Uses:
         found = {}
         for node in self._appending:
             for source in filter(None, (self.origin(node, place) for place in self._appended_places(node))):
-                is_argument = isinstance(source.work, Stored) and source.work.source == "argument"
+                is_argument = type(source.work) is Stored and source.work.source == "argument"
                 if is_argument and (contracts(node.work) or self.feeds_a_contraction(node)):
                     found[source.id] = node
         return found
@@ -184,11 +184,13 @@ class Uses:
         for node, reads, first in self._wired_nodes():
             operation = node.operation
             work, kind, results = operation.work, operation.kind, len(operation.outputs)
-            if not (reads and results):
+            if not (reads and results) or type(work) is Stored:
                 continue
-            is_computed = any(map(computed.__getitem__, reads))
-            if isinstance(work, (Stored, Free)):
-                for result, place in operation.views if is_computed and isinstance(work, Free) else ():
+            is_computed = False
+            for tensor in reads:
+                is_computed |= computed[tensor]
+            if isinstance(work, Free):
+                for result, place in operation.views if is_computed else ():
                     if result < results and computed[reads[place]]:
                         computed[first + result] = True
                 continue
@@ -209,14 +211,14 @@ class Uses:
                         if verdict is not None:
                             verdicts[source.id] = verdict
             if is_computed or contracts(work):
-                computed[first : first + results] = [True] * results
+                computed[first : first + results] = (True,) * results
         return verdicts
 
     def _verdict(self, work: Contraction, side: int, other_is_computed: bool) -> bool | None:
         if work.is_convolution:
             return side == 1
         if other_is_computed:  # with a batch axis, it may as well be attention's keys
-            return None if any(axis.role is AxisRole.BATCH for axis in work.axes) else True
+            return None if AxisRole.BATCH in [axis.role for axis in work.axes] else True
         return side == 1 if len(self.contractions) > 1 else None
 
     def optimiser_variables(self) -> set[str]:
@@ -232,7 +234,7 @@ class Uses:
         for node in reversed(self._graph.nodes):
             work = node.operation.work
             is_free = isinstance(work, Free)
-            if not node.inputs or isinstance(work, Host):
+            if not node.inputs or type(work) is Host:
                 continue
             if is_free and node.id in escaping and self._is_unused_read(node):
                 continue

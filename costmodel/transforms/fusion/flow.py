@@ -28,9 +28,9 @@ class Flow:
         roots, on_host = self._roots, set[str]()
         for node in graph.nodes:
             operation = node.operation
-            if not node.inputs and isinstance(operation.work, Stored):
+            if not node.inputs and type(operation.work) is Stored:
                 continue
-            if isinstance(operation.work, Host):
+            if type(operation.work) is Host:
                 is_aside = on_host.issuperset(map(_NODE, node.inputs))
                 on_host.add(node.id)
                 if is_aside:  # it reads nothing of the step
