@@ -55,6 +55,7 @@ _WATCH = """() => {
 def timed(page: Page, action: Callable[[], object]) -> float:
     for _ in range(2):  # a background job's polls would stop the clock, and its bar may not be drawn yet
         expect(page.get_by_test_id("stProgress")).to_have_count(0)
+        expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
         page.wait_for_timeout(1000)  # for the browser to finish drawing the page before
     page.evaluate(_WATCH)
     action()

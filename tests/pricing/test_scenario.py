@@ -71,6 +71,13 @@ def test_another_device_reuses_the_transformed_graph():
     assert varied(fused, device=costmodel.load_device("t4")).graph is fused.graph
 
 
+def test_a_plan_for_another_device_reuses_the_training_step():
+    plan = costmodel.training(costmodel.load("dense_layer"), dp=8)
+    moved = varied(plan, device=costmodel.load_device("t4"))
+    assert moved.steps[0] is plan.steps[0]
+    assert moved.time_s == costmodel.training(costmodel.load("dense_layer"), "t4", dp=8).time_s
+
+
 def test_an_unknown_choice_is_refused_at_once():
     with pytest.raises(costmodel.CostModelError, match="no precision named 'fp61'"):
         costmodel.what_if(costmodel.load("dense_layer"), precision="fp61")
