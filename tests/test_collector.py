@@ -1,11 +1,12 @@
 import gc
 import runpy
 import sys
+import weakref
 
 import pytest
 
 import costmodel
-from costmodel.collector import collector_paused
+from costmodel.collector import collector_paused, keep_until_exit
 
 
 def test_no_library_call_touches_the_collector(monkeypatch):
@@ -39,6 +40,15 @@ def test_it_runs_again_after_a_command_inside_another_program(monkeypatch, capsy
     assert "resnet50" in capsys.readouterr().out
     assert gc.isenabled()
     assert gc.get_freeze_count() == frozen
+
+
+def test_only_the_last_commands_result_is_kept():
+    results = [costmodel.estimate(costmodel.load("dense_layer")) for _ in range(2)]
+    first, last = map(weakref.ref, results)
+    while results:
+        keep_until_exit(results.pop(0))
+    assert first() is None
+    assert last() is not None
 
 
 @pytest.mark.parametrize("sample", ["resnet50", "mobilenet_saved_model", "lstm", "bert_base", "gpt_scan"])

@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from costmodel.pricing.saved import AnyEstimate
-from costmodel.ui import session
+from costmodel.ui import baselines, session
 
 
 def choose() -> tuple[AnyEstimate, AnyEstimate] | None:
@@ -19,18 +19,18 @@ def choose() -> tuple[AnyEstimate, AnyEstimate] | None:
             "Keep the sidebar's as A",
             icon=":material/keep:",
             help="Then change the graph, the device or a setting in the sidebar.",
-            **session.on_click(state.keep_as_baseline),
+            **session.on_click(baselines.keep_as_baseline, state),
         )
         # A new baseline gives a new key, which closes the popover so that it doesn't hide the verdict.
         name = f"file after {state.comparing.baseline}"
         with st.popover("Open a file as A", icon=":material/upload:", key=name):
-            session.file_field("A saved estimate, or another graph", name, state.open_baseline)
+            session.file_field("A saved estimate, or another graph", name, partial(baselines.open_baseline, state))
             session.messages("baseline file")
         if pair and any(map(sides.can_link, pair)):
             st.toggle(
                 "Same settings for both",
                 help="Both graphs follow the sidebar's device, sizes and what-ifs. Turn it off to change B alone.",
-                **session.bound("linked", state.comparing.is_linked, state.link_sides),
+                **session.bound("linked", state.comparing.is_linked, partial(baselines.link_sides, state)),
             )
     with st.container():
         session.messages("baseline")
@@ -50,4 +50,4 @@ def choose() -> tuple[AnyEstimate, AnyEstimate] | None:
 
 def _pick(letter: str, pair: tuple[str, str], name: str) -> None:
     a, b = (name, pair[1]) if letter == "A" else (pair[0], name)
-    session.state().pick_sides(a, b)
+    baselines.pick_sides(session.state(), a, b)

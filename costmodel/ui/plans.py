@@ -15,7 +15,7 @@ from costmodel.errors import CostModelError
 from costmodel.pricing.saved import AnyEstimate
 from costmodel.pricing.scenario import OPTIONS, phrases
 from costmodel.samples import samples
-from costmodel.ui import parts, session, sidebar, text
+from costmodel.ui import baselines, parts, session, sidebar, text
 from costmodel.ui.link import LARGEST_FIGURE
 from costmodel.views import plan_memory, plans
 from costmodel.views.html_table import html_table
@@ -100,7 +100,12 @@ def remedy(found: Findings | None) -> None:
     for finding in found.found if found else ():
         if finding.kind == "memory" and finding.options:
             label = f"Make it fit: {', '.join(phrases(finding.options))}"
-            st.button(label, "make it fit", type="primary", **session.on_click(session.state().apply, finding))
+            st.button(
+                label,
+                "make it fit",
+                type="primary",
+                **session.on_click(baselines.apply_finding, session.state(), finding),
+            )
 
 
 def memory(estimate: AnyEstimate, view: plans.PlanView) -> None:

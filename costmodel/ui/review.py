@@ -13,7 +13,7 @@ from costmodel.analysis.findings import Findings, run_trials
 from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.saved import AnyEstimate
 from costmodel.pricing.scenario import OPTIONS, phrases
-from costmodel.ui import navigation, session, text
+from costmodel.ui import baselines, navigation, session, text
 from costmodel.ui.comparing import BEFORE_ALL, BEFORE_LAST, NOW, PROPOSED
 from costmodel.views.findings import finding_html
 from costmodel.views.report import DEFAULT_NAMES, Wording, report
@@ -80,9 +80,9 @@ def _since_baseline(estimate: AnyEstimate) -> None:
     with st.container(horizontal=True, gap="medium"):
         for label, side in links.items():
             if st.button(label, type="tertiary", icon=":material/arrow_forward:"):
-                session.propose(state.pick_sides, side, NOW)
+                session.propose(baselines.pick_sides, state, side, NOW)
                 st.switch_page(navigation.page("Compare"))
-        st.button("Dismiss", type="tertiary", **session.on_click(state.dismiss_baseline))
+        st.button("Dismiss", type="tertiary", **session.on_click(baselines.dismiss_baseline, state))
 
 
 def report_button(estimate: AnyEstimate, found: Findings | None, baseline: AnyEstimate | None) -> None:
@@ -122,11 +122,16 @@ def _card(heading: str, finding: Finding) -> None:
         st.container().html(finding_html(heading, finding))
         with st.container(width=90, gap=None, key=f"buttons-{finding.kind}"):
             if finding.options and all(OPTIONS[name].flag for name in finding.options):
-                st.button("Apply", f"apply-{finding.kind}", width="stretch", **session.on_click(state.apply, finding))
+                st.button(
+                    "Apply",
+                    f"apply-{finding.kind}",
+                    width="stretch",
+                    **session.on_click(baselines.apply_finding, state, finding),
+                )
             if finding.after is not finding.before and st.button(
                 "Compare", f"compare {finding.kind}", width="stretch", type="tertiary"
             ):
-                session.propose(state.preview, finding)
+                session.propose(baselines.preview_finding, state, finding)
                 st.switch_page(navigation.page("Compare"))
 
 

@@ -1,7 +1,8 @@
 """Everything that the user has set in one browser tab, and the actions that change it.
 
 An action builds a new `Setup`, and that replaces the old one only once it has been read and priced. An action that
-fails leaves a message, and the figures as they were. The actions that start and end a plan are in switching.py.
+fails leaves a message, and the figures as they were. The actions that start and end a plan are in switching.py,
+and those that choose what to compare with are in baselines.py.
 """
 
 import zlib
@@ -21,7 +22,6 @@ from costmodel.hardware import catalog
 from costmodel.hardware.device import Device
 from costmodel.hardware.naming import device_named
 from costmodel.lessons import LESSONS
-from costmodel.pricing.as_measured import as_measured
 from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.inherit import inherit_saved, stays_on_own_device
 from costmodel.pricing.saved import AnyEstimate, SavedEstimate
@@ -30,7 +30,7 @@ from costmodel.pricing.traces import own_device
 from costmodel.samples import samples
 from costmodel.ui import planning
 from costmodel.ui.cache import Cache
-from costmodel.ui.comparing import BEFORE_ALL, BEFORE_LAST, NOW, PROPOSED, UNCHANGED, Comparing, Kept, Sides
+from costmodel.ui.comparing import BEFORE_ALL, BEFORE_LAST, PROPOSED, UNCHANGED, Comparing, Sides
 from costmodel.ui.editor_text import EditorText
 from costmodel.ui.exploring import Exploring
 from costmodel.ui.jobs import Jobs
@@ -39,7 +39,6 @@ from costmodel.ui.loading import (
     Loader,
     Setup,
     Source,
-    missing_shapes,
     sample_source,
     with_sizes,
 )
@@ -172,7 +171,7 @@ class State:
 
     def open_file(self, name: str, content: bytes, place: Place = "file") -> None:
         with self.action(place, f"Still showing {self.source.label}." if self.source else ""):
-            source = self._source(name, content)
+            source = self.source_of(name, content)
             if self.loader.saved(source):
                 self.show(Setup(source, with_sizes(self.scenario, Scenario()), self.device))
                 return
@@ -189,7 +188,7 @@ class State:
                 self.say("device", "neutral", f"Your {what} starts on {self.device.name}.")
             if note:
                 self.say("file", "neutral", note)
-            self._follow_saved_baseline("file")
+            self.follow_saved_baseline("file")
 
     def use_editor_text(self) -> bool:
         """Whether it could be read."""
@@ -225,7 +224,7 @@ class State:
             return self.device
         return own_device(graph)
 
-    def _source(self, name: str, content: bytes) -> Source:
+    def source_of(self, name: str, content: bytes) -> Source:
         known, checksum = self._checksums.get(name, []), zlib.crc32(content)
         return Source(name, content, [*known, checksum].index(checksum) + 1)
 
@@ -310,7 +309,7 @@ class State:
             self.given |= options.keys() | ({"dims"} if batch else set())
             self.of_graph.refused_sizes = None
 
-    # Findings
+    # For the findings, and for comparing
 
     def at_batch(self) -> AtBatch | None:
         """Reads the graph at another batch size, for the findings."""
@@ -319,75 +318,7 @@ class State:
             return None
         return lambda size: self.loader.graph(setup.source, setup.scenario.resized({batch.slot: size}))
 
-    def apply(self, finding: Finding) -> None:
-        """Set a finding's options, and compare with the estimate before. A finding of an older estimate is ignored."""
-        if not self._is_of_the_estimate(finding):
-            return
-        with self.action("findings"):
-            assert self.estimate
-            options, scenario, earlier, before = dict(finding.options), self.scenario, self.applied, self.estimate
-            if "batch" in options and (batch := finding.before.source.batch):
-                scenario = scenario.resized({batch.slot: options.pop("batch")})
-                self.given.add(batch.option)
-            self.change(scenario.changed(**options), self.device)
-            self.given |= options.keys()
-            self.of_graph.refused_sizes, self.applied = None, [*earlier, finding]
-            self.comparing.forget(BEFORE_ALL)
-            if earlier:
-                self.comparing.kept[BEFORE_ALL] = Kept(earlier[0].before)
-            self.comparing.kept[BEFORE_LAST] = Kept(before)
-            self.comparing.pick(BEFORE_LAST, NOW)
-
-    def preview(self, finding: Finding) -> None:
-        """Put a finding on the Compare page without applying it."""
-        self.comparing.kept[PROPOSED] = Kept(finding.after)
-        if self._is_of_the_estimate(finding):
-            self.comparing.pick(NOW, PROPOSED)
-        else:  # its own starting point, such as a graph with copies to pad
-            self.comparing.kept[UNCHANGED] = Kept(finding.before)
-            self.comparing.pick(UNCHANGED, PROPOSED)
-
-    def _is_of_the_estimate(self, finding: Finding) -> bool:
-        return self.estimate is not None and finding.before is as_measured(self.estimate)
-
-    # Comparing
-
-    def keep_as_baseline(self) -> None:
-        with self.action("baseline"):
-            if self.estimate:
-                self.comparing.keep(Kept(self.estimate, self.setup if self.graph else None))
-
-    def open_baseline(self, name: str, content: bytes) -> None:
-        """Open a saved estimate, or another graph, as A."""
-        with self.action("baseline file"):
-            source = self._source(name, content)
-            if saved := self.loader.saved(source):
-                self.comparing.keep(Kept(saved))
-                self._follow_saved_baseline("baseline")
-            else:
-                side = self.sides.with_shared_settings(Setup(source, Scenario(), self.device))
-                if isinstance(side.estimate, Estimate) and missing_shapes(side.estimate.source):
-                    remedy = "open it in the sidebar, give the shape there, and keep it as A"
-                    raise CostModelError(f"{name}: an input has no shape; {remedy}")
-                self.comparing.keep(side)
-                self._remember_name(source)
-
-    def pick_sides(self, a: str, b: str) -> None:
-        with self.action("baseline"):
-            self.comparing.pick(a, b)
-
-    def dismiss_baseline(self) -> None:
-        self.comparing.baseline = None
-
-    def link_sides(self, is_linked: bool) -> None:
-        """When they are unlinked, the kept sides stay as they are shown."""
-        with self.action("baseline"):
-            if not is_linked and self.estimate:
-                sides = self.sides
-                self.comparing.kept |= {name: sides.kept(name) for name in sides.pair or () if sides.can_link(name)}
-            self.comparing.is_linked = is_linked
-
-    def _follow_saved_baseline(self, place: Place) -> None:
+    def follow_saved_baseline(self, place: Place) -> None:
         """As on the command line, a saved baseline's device and settings stand in for those that weren't given."""
         kept, before = self.comparing.kept.get(self.comparing.baseline or ""), self.setup
         if not (kept and isinstance(saved := kept.estimate, SavedEstimate) and before and self.graph):
@@ -435,7 +366,7 @@ class State:
             self.last_request = planning.unsplit(self.last_request)
             self.given -= set(names_at("load"))
             self.comparing.forget(BEFORE_LAST, BEFORE_ALL)
-            self._remember_name(setup.source)
+            self.remember_name(setup.source)
         self.of_graph.one_pass_sizes |= put_aside
         if setup.scenario.is_serving:
             self.last_request, self.of_graph.last_served = planning.plan_of(setup.scenario), setup.scenario
@@ -509,7 +440,7 @@ class State:
             with suppress(CostModelError):
                 at_batch(estimate.batch * BATCH_FACTOR)
 
-    def _remember_name(self, source: Source) -> None:
+    def remember_name(self, source: Source) -> None:
         known = self._checksums.setdefault(source.name, [])
         if isinstance(source.content, bytes) and source.number > len(known):
             known.append(zlib.crc32(source.content))

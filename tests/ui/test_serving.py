@@ -5,7 +5,7 @@ import pytest
 
 import costmodel
 from costmodel.analysis.findings import findings
-from costmodel.ui import link
+from costmodel.ui import baselines, link
 from costmodel.ui.switching import leave_plan, serve
 from tests.language import DENSE
 
@@ -92,7 +92,7 @@ def test_applying_a_finding_gives_the_plan_that_it_promised():
     state = visit(query)
     for kind in ("memory", "batch", "weights"):
         finding = next(one for one in findings(state.estimate).found if one.kind == kind)
-        state.apply(finding)
+        baselines.apply_finding(state, finding)
         assert state.estimate.plan == finding.after.plan
         assert state.estimate.plan.fits
 

@@ -14,7 +14,7 @@ from costmodel.cli import arguments
 from costmodel.hardware.catalog import parse_device
 from costmodel.lessons.examples import EXAMPLES
 from costmodel.pricing.scenario import OPTIONS
-from costmodel.ui import link
+from costmodel.ui import baselines, link
 from costmodel.ui.cache import MOST_RESULTS
 from costmodel.ui.comparing import BEFORE_ALL
 from costmodel.ui.editor_text import EditorText
@@ -136,14 +136,17 @@ def test_a_graph_takes_the_settings_of_the_saved_estimate_that_it_is_compared_wi
     document = saved(with_upload(dense(), "device=t4&batch=512&precision=fp16&runtime=eager"))
     state = opened("sample=dense_layer")
     steps = {
-        "graph first": [(state.open_file, "model.pb", dense()), (state.open_baseline, "a.json", document)],
-        "estimate first": [(state.open_baseline, "a.json", document), (state.open_file, "model.pb", dense())],
-        "estimate in the sidebar": [
-            (state.open_file, "a.json", document),
-            (state.keep_as_baseline,),
+        "graph first": [(state.open_file, "model.pb", dense()), (baselines.open_baseline, state, "a.json", document)],
+        "estimate first": [
+            (baselines.open_baseline, state, "a.json", document),
             (state.open_file, "model.pb", dense()),
         ],
-        "graph as A": [(state.open_file, "a.json", document), (state.open_baseline, "model.pb", dense())],
+        "estimate in the sidebar": [
+            (state.open_file, "a.json", document),
+            (baselines.keep_as_baseline, state),
+            (state.open_file, "model.pb", dense()),
+        ],
+        "graph as A": [(state.open_file, "a.json", document), (baselines.open_baseline, state, "model.pb", dense())],
     }
     for action, *values in steps[order]:
         action(*values)
@@ -153,7 +156,7 @@ def test_a_graph_takes_the_settings_of_the_saved_estimate_that_it_is_compared_wi
 
 def test_what_the_user_set_wins_over_a_saved_estimate_and_the_verdict_names_it():
     state = with_upload(dense(), "device=l4&precision=bf16")
-    state.open_baseline("a.json", saved(with_upload(dense(), "device=t4&batch=8&precision=fp16")))
+    baselines.open_baseline(state, "a.json", saved(with_upload(dense(), "device=t4&batch=8&precision=fp16")))
     assert link.query_of(state, "Compare") == "upload=1&device=l4&batch=8&precision=bf16"
     assert said(state, "neutral") == "The sidebar took these from the saved estimate: batch 8."
     assert comparison(state).verdict.endswith("only A has NVIDIA T4, fp16; only B has NVIDIA L4, bf16.")
@@ -161,21 +164,21 @@ def test_what_the_user_set_wins_over_a_saved_estimate_and_the_verdict_names_it()
 
 def test_two_files_share_their_settings_until_they_are_unlinked():
     state = with_upload(dense())
-    state.keep_as_baseline()
+    baselines.keep_as_baseline(state)
     state.open_file("model.pb", dense(inputs=40))
     state.set_sizes({BATCH: 100})
     state.choose_device("t4")
     result = comparison(state)
     assert (result.a.name, result.b.name) == ("model.pb", "model.pb (2)")
     assert (result.a.totals.macs, result.b.totals.macs, result.unlike) == (100 * 20 * 30, 100 * 40 * 30, "")
-    state.link_sides(False)
+    baselines.link_sides(state, False)
     state.set_sizes({BATCH: 200})
     assert comparison(state).unlike == "The settings differ: only A has batch 100; only B has batch 200."
 
 
 def test_a_side_that_was_kept_from_the_same_file_stays_as_it_was():
     state = with_upload(dense(), "device=t4")
-    state.keep_as_baseline()
+    baselines.keep_as_baseline(state)
     state.choose_device("l4")
     assert comparison(state).a.device.id == "t4"
 
@@ -183,13 +186,13 @@ def test_a_side_that_was_kept_from_the_same_file_stays_as_it_was():
 def test_after_apply_the_baseline_is_what_the_card_started_from():
     state = opened("sample=dense_layer&device=t4&batch=64")
     first = state.estimate
-    state.keep_as_baseline()
+    baselines.keep_as_baseline(state)
     for kind in ("precision", "fusion"):
         cards = findings(state)
-        state.apply(cards[kind])
+        baselines.apply_finding(state, cards[kind])
         assert (state.sides.baseline, state.estimate.time_s) == (cards[kind].before, cards[kind].after.time_s)
     assert state.sides.estimate(BEFORE_ALL) is first
-    state.apply(cards["batch"])  # a card that was drawn before the last Apply
+    baselines.apply_finding(state, cards["batch"])  # a card that was drawn before the last Apply
     assert state.estimate.batch == 64
 
 
@@ -197,7 +200,7 @@ def test_a_session_keeps_only_its_last_few_results():
     state = opened("upload=1")
     for size in range(1, 12):
         state.open_file("model.pb", dense(size))
-        state.keep_as_baseline()
+        baselines.keep_as_baseline(state)
     assert max(map(len, [state.comparing.kept, *state.cache.results.values()])) == MOST_RESULTS
 
 
@@ -287,19 +290,19 @@ class User:
 
     def apply(self):
         if cards := [card for card in findings(self.state).values() if card.options]:
-            self.state.apply(card := self.random.choice(cards))
+            baselines.apply_finding(self.state, card := self.random.choice(cards))
             assert self.state.estimate.time_s == pytest.approx(card.after.time_s)
             assert self.state.sides.baseline is card.before
 
     def keep(self):
-        self.state.keep_as_baseline()
+        baselines.keep_as_baseline(self.state)
 
     def open_as_a(self):
         other = with_upload(dense(), "device=h100-sxm&batch=32&fusion=auto")
-        self.state.open_baseline(*self.random.choice([("a.json", saved(other)), *FILES.items()]))
+        baselines.open_baseline(self.state, *self.random.choice([("a.json", saved(other)), *FILES.items()]))
 
     def link_sides(self):
-        self.state.link_sides(self.random.random() < 0.5)
+        baselines.link_sides(self.state, self.random.random() < 0.5)
 
     def reload(self):
         self.state = opened(link.query_of(self.state, "Learn"))

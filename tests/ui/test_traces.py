@@ -7,7 +7,7 @@ import pytest
 from costmodel import findings
 from costmodel.analysis.compare import compare
 from costmodel.hardware.catalog import DEFAULT_DEVICE
-from costmodel.ui import link
+from costmodel.ui import baselines, link
 from costmodel.ui.comparing import NOW
 from tests.traces import two_layers
 
@@ -43,7 +43,7 @@ def test_a_link_keeps_its_device_for_the_trace_that_it_waits_for():
 
 def test_a_second_trace_is_compared_as_it_was_measured(state):
     state.open_file("a.json", two_layers().bytes())
-    state.open_baseline("b.json", two_layers("Tesla T4", slowness=2).bytes())
+    baselines.open_baseline(state, "b.json", two_layers("Tesla T4", slowness=2).bytes())
     result = compare(state.sides.baseline, state.sides.estimate(NOW))
     assert (result.a.time_s, result.b.time_s) == pytest.approx((1730e-6, 930e-6))
 
@@ -51,6 +51,6 @@ def test_a_second_trace_is_compared_as_it_was_measured(state):
 def test_a_finding_is_applied_to_the_measured_times(state):
     state.open_file("trace.json", two_layers().bytes())
     (finding,) = findings(state.estimate).found
-    state.apply(finding)
+    baselines.apply_finding(state, finding)
     result = compare(state.sides.baseline, state.estimate)
     assert (result.a.time_s, result.b.time_s) == pytest.approx((930e-6, finding.after.time_s))

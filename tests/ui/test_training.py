@@ -8,7 +8,7 @@ import costmodel
 from costmodel.analysis.compare import compare
 from costmodel.analysis.findings import run_trials
 from costmodel.analysis.layout import layout_of
-from costmodel.ui import link
+from costmodel.ui import baselines, link
 from costmodel.ui.comparing import PLAIN
 from costmodel.ui.switching import leave_plan, serve, train
 from costmodel.ui.training_sizes import Sizes, set_size
@@ -137,7 +137,7 @@ def test_plans_are_compared_by_their_global_batch():
     assert state.sides.estimate(PLAIN).plan.global_batch == 8
     before = state.estimate
     found = run_trials(before, state.at_batch()).found
-    state.apply(next(finding for finding in found if finding.options.get("batch") == 2))
+    baselines.apply_finding(state, next(finding for finding in found if finding.options.get("batch") == 2))
     assert compare(before, state.estimate).per_sample_s is None  # both steps have 8 samples
 
     set_size(state, "global_batch", 16)

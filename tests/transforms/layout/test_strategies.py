@@ -4,6 +4,10 @@ from tensorboard.compat.proto import graph_pb2
 import costmodel
 from costmodel import CostModelError
 from costmodel.analysis.layout import stages, transpose_count
+from costmodel.pricing.rewrite import pays_for_layout
+from costmodel.transforms.layout import optimal
+from costmodel.transforms.layout.data_formats import find_data_formats
+from costmodel.transforms.layout.plan import request_for
 from tests.graphs import HALF
 from tests.transforms.layout.evaluator import assert_same_values
 
@@ -140,3 +144,19 @@ def test_the_input_graph_is_never_changed():
 def test_a_wrong_request_is_refused(options, message):
     with pytest.raises(CostModelError, match=message):
         rewrite("transposes_cancel", **options)
+
+
+@pytest.mark.parametrize(
+    ("sample", "device", "pays"),
+    [
+        ("resnet50", "a100-sxm-80gb", False),  # NHWC, which its tensor cores prefer
+        ("resnet50", "v100-sxm2", True),  # in fp32 it prefers NCHW
+        ("mobilenet_v2", "v100-sxm2", False),  # NCHW
+        ("transposes_cancel", "a100-sxm-80gb", True),
+    ],
+)
+def test_the_cut_is_skipped_only_where_it_would_change_nothing(sample, device, pays):
+    estimate = costmodel.estimate(costmodel.load(sample), device)
+    plan = optimal.plan(request_for(estimate.graph, "gpu"), estimate.device, find_data_formats(estimate.graph))
+    assert pays_for_layout(estimate) is pays
+    assert pays or not (plan.crossings or plan.absorbed)
