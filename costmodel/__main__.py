@@ -15,7 +15,9 @@ def main() -> int:
         from costmodel import cli
 
         status = cli.main()
-        if not gc.get_freeze_count():  # makes all objects old, or the collector would search them as it resumes
+        # The collector would search all new objects as it resumes. Freezing and thawing makes them old at once, but
+        # would also thaw what a program that calls this one has frozen.
+        if not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
     return status

@@ -95,6 +95,30 @@ CONTROL_FLOW: dict[str, Callable[[], Any]] = {
 }
 
 
+def as_v2(build: Callable[[], Any]) -> Any:
+    """Builds with While and If, inside a graph that otherwise has frames."""
+    v1.enable_control_flow_v2()
+    try:
+        return tf.function(build)()
+    finally:
+        v1.disable_control_flow_v2()
+
+
+def choose(x: Any) -> Any:
+    return as_v2(lambda: tf.cond(tf.constant(1) > tf.constant(2), lambda: conv(x, 5), lambda: conv(x, 1)))
+
+
+def twice_nested(body: Callable[[Any], Any]) -> Any:
+    return repeat(lambda h: repeat(body, h, 3, "inner"), image())
+
+
+BOTH_KINDS: dict[str, Callable[[], Any]] = {
+    "if_after_frame": lambda: choose(repeat(conv, image())),
+    "if_in_frames": lambda: twice_nested(choose),
+    "while_in_frames": lambda: twice_nested(lambda h: as_v2(lambda: repeat(conv, h, 2, "innermost"))),
+}
+
+
 def graph_def(build: Callable[[], Any]) -> bytes:
     with tf.Graph().as_default() as graph:
         tf.identity(build(), name="y")
@@ -161,6 +185,8 @@ def main() -> None:
         for name, build in CONTROL_FLOW.items():
             if (name, version) != ("case", "v1"):  # Case has no frames form
                 save(f"{name}_{version}.pb", graph_def(build))
+    for name, build in BOTH_KINDS.items():
+        save(f"{name}.pb", graph_def(build))
     training_meta_graph()
 
 

@@ -13,7 +13,7 @@ from costmodel.analysis.layout_file import IoChange, check_destination, file_not
 from costmodel.analysis.sweep import Progress
 from costmodel.errors import CostModelError, pick
 from costmodel.files import replace_file
-from costmodel.graph.graph import Graph, is_transpose, once_per_graph
+from costmodel.graph.graph import Graph, is_any_transpose, once_per_graph
 from costmodel.graph.work import Contraction, parts_of
 from costmodel.hardware.catalog import DEFAULT_DEVICE, load_device
 from costmodel.hardware.device import Device
@@ -41,7 +41,7 @@ _WORTH_SAYING = 0.01
 def transpose_ids(graph: Graph) -> frozenset[str]:
     """Every transpose, even one that is fused or only a view. If a copy moves a view's elements, it is the copy."""
     copies = copied_views(graph)
-    every = (node.id for node in graph.nodes if node.operation.kind == "transpose" or is_transpose(node))
+    every = (node.id for node in graph.nodes if is_any_transpose(node))
     return frozenset(copies.get(name, name) for name in every)
 
 

@@ -1,6 +1,6 @@
 """Rows for tables: like ops of layers that repeat as one row, and sums by module and by type."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
@@ -66,18 +66,28 @@ def longest_merged(
     return [Row(label_of(tree, alike), alike, tree.repeats(alike)) for alike in groups[:most]], len(groups)
 
 
-def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> Iterator[list[AnyOp]]:
-    """Groups them by `likeness`. Their results' shapes are slow to compare, so that is done last, where needed."""
+def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> list[list[AnyOp]]:
+    """Groups them by `likeness`, in order. Their results' shapes are slow to hash, so those are only compared."""
     position, modules, phases = tree.position, tree.modules, tree.phases
-    of_same_cost: dict[Hashable, list[AnyOp]] = {}
+    groups: list[list[AnyOp]] = []
+    first_of_cost: dict[Hashable, list[AnyOp]] = {}
+    of_other_shapes: dict[Hashable, list[AnyOp]] = {}
     for op in ops:
         at = position[op.id]
-        of_same_cost.setdefault((modules[at], phases[at], _FIGURES(op), time_to_match(op)), []).append(op)
-    for members in of_same_cost.values():
-        if len(members) == 1 or (isinstance(members[0], OpCost) and len(set(map(_RESULTS, members))) == 1):
-            yield members
-        else:
-            yield from group(members, _result_types).values()
+        cost = modules[at], phases[at], _FIGURES(op), time_to_match(op)
+        members = first_of_cost.setdefault(cost, [])
+        if members and not _have_same_results(op, members[0]):
+            members = of_other_shapes.setdefault((cost, _result_types(op)), [])
+        if not members:
+            groups.append(members)
+        members.append(op)
+    return groups
+
+
+def _have_same_results(first: AnyOp, second: AnyOp) -> bool:
+    if isinstance(first, OpCost) and _RESULTS(first) is _RESULTS(second):
+        return True
+    return _result_types(first) == _result_types(second)
 
 
 def by_type(ops: Iterable[AnyOp]) -> list[Row]:

@@ -44,7 +44,7 @@ def _renews_weights(graph: Graph) -> bool:
         return True
     parameters = [operation for operation in stored[Role.PARAMETER] if operation.outputs]
     updated = sum([type(operation.work) is Stored and operation.work.updated for operation in parameters])
-    outputs = map(graph.node, graph.outputs)
+    outputs = graph.output_nodes
     results = Counter(tensor.shape for node in outputs if not node.region for tensor in node.outputs if tensor.shape)
     given_back = (results & Counter([operation.outputs[0].shape for operation in parameters])).total()
     return 2 * updated > len(parameters) or (given_back > 1 and 2 * given_back > len(parameters))

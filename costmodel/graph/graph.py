@@ -163,9 +163,9 @@ class Graph:
         """The graph with these nodes, which must have the ids, inputs and numbers of results of its own."""
         return replace(self, nodes=nodes, _first_wiring=[self.wiring.moved_to(nodes)])
 
-    def node(self, node_id: str) -> Node:
-        """As `by_id` gives it, without building that table where the wiring has one."""
-        return self.nodes[self.wiring.position[node_id]]
+    @property
+    def output_nodes(self) -> list[Node]:
+        return [self.nodes[self.wiring.position[node_id]] for node_id in self.outputs]
 
     def tensor(self, port: Port) -> Tensor:
         return self.by_id[port.node].operation.outputs[port.output]
@@ -239,6 +239,11 @@ def once_per_graph(derive: Callable[[Graph], T]) -> Callable[[Graph], T]:
 def is_transpose(node: Node) -> bool:
     work = node.operation.work
     return isinstance(work, Movement) and work.permutation is not None
+
+
+def is_any_transpose(node: Node) -> bool:
+    """Even one that is fused, or that is only a view whose elements a later copy moves, as in PyTorch."""
+    return node.operation.kind == "transpose" or is_transpose(node)
 
 
 def is_input(node: Node) -> bool:

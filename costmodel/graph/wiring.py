@@ -30,7 +30,9 @@ class Wiring:
                 sources, reads = [], []
                 for port in inputs:
                     sources.append(source := position[port.node])
-                    reads.append(first_result[source] + port.output)
+                    reads.append(tensor := first_result[source] + port.output)
+                    if tensor >= first_result[source + 1]:  # it would be another node's
+                        raise IndexError(f"{node.id} reads a result that {port.node} doesn't have")
                 self.sources[number], self.reads[number] = tuple(sources), tuple(reads)
 
     @cached_property
@@ -46,7 +48,7 @@ class Wiring:
         return range(self.first_result[node], self.first_result[node + 1])
 
     def number(self, port: tuple[str, int]) -> int:
-        return self.first_result[self.position[port[0]]] + port[1]
+        return self.results(self.position[port[0]])[port[1]]
 
     def port(self, tensor: int) -> Port:
         maker = self.makers[tensor]

@@ -10,6 +10,7 @@ from costmodel.graph.operation import Operation
 from costmodel.graph.tensor import Shape
 from costmodel.graph.work import Movement
 from costmodel.interpreter.assumed import Assumed, Rebatched, Varying, derived_from, is_assumed, is_varying
+from costmodel.ops.shapes import MALFORMED
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 _MARKS = (0, Assumed(), Varying())
 """A certain, an assumed and a varying number. `folding.trace` works on their positions."""
 _NUMBER_TYPES: dict[str, Callable[[Any], Any]] = {"float": float, "bool": bool}
+Numbers = tuple[Any, ...]
+"""A small tensor's elements, flattened. Each may be marked as assumed."""
 Array: TypeAlias = "NDArray[Any]"
 """Holds Python numbers (dtype object), so that an assumed one stays marked."""
 
@@ -41,7 +44,23 @@ def padded(data: Array, widths: Array) -> Array:
     return np.pad(data, widths.tolist(), constant_values=0)
 
 
-def evaluate(operation: Operation, operands: Sequence[Array]) -> list[Array] | None:
+def folded(
+    operation: Operation, operands: Sequence[tuple[Numbers, Shape]], fold: Callable[..., Any] | None = None
+) -> list[Numbers] | None:
+    """The elements of its results, or None if they can't be worked out. `fold` is that of the rule's `Result`."""
+    try:
+        arrays = [array(*operand) for operand in operands]
+        if (found := fold(*arrays) if fold else _evaluate(operation, arrays)) is None:
+            return None
+        each = zip(found if isinstance(found, list) else [found], operation.outputs, strict=True)
+        results = [tuple(array(data, tensor.shape).flat) for data, tensor in each]
+    except MALFORMED:  # such as an index out of range
+        return None
+    is_too_large = any(isinstance(item, int) and abs(item) >= 2**64 for items in results for item in items)
+    return None if is_too_large else results
+
+
+def _evaluate(operation: Operation, operands: Sequence[Array]) -> list[Array] | None:
     """An element is assumed if one that it is computed from is. Elements that only move keep their own marks."""
     from costmodel.ops import folding
 

@@ -200,7 +200,7 @@ class Estimate:
     """The figures of a served request, or of a training step on many devices, if the scenario is one."""
     plan_error: float | None = None
     """The mean error on whole runs like that one, if any were measured."""
-    steps: tuple[Graph, ...] = ()
+    step_graphs: tuple[Graph, ...] = ()
     """The training steps that a plan was made from. While it holds them, a plan for another device reuses them."""
 
     def __repr__(self) -> str:

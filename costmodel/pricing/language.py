@@ -40,11 +40,8 @@ def types_of(model: Architecture, scenario: Scenario) -> Types:
 
 
 def split_of(scenario: Scenario) -> Split:
-    """A training step is built whole, and cut into stages later."""
-    tp, ep = scenario.tp or 1, scenario.ep or 1
-    if scenario.train:
-        return Split(tp, ep=ep, splits_sequence=scenario.sequence_parallel and tp > 1)
-    return Split(tp, scenario.pp or 1, ep)
+    tp, pp, ep = scenario.model_split
+    return Split(tp, pp, ep, splits_sequence=scenario.train and scenario.sequence_parallel and tp > 1)
 
 
 def rebuilt(graph: Graph, scenario: Scenario) -> Graph:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from costmodel.graph.graph import Graph, is_transpose
+from costmodel.graph.graph import Graph, is_any_transpose
 from costmodel.pricing.estimate import Estimate
 from costmodel.pricing.run import before_layout, price_rewritten, run
 from costmodel.transforms.layout import grappler, optimal
@@ -79,7 +79,7 @@ def rewrite_layout(
 
 def pays_for_layout(estimate: Estimate) -> bool:
     """Whether it has transposes, in the graph or hidden in convolutions. If not, converting ops can only add some."""
-    return any(op.timing.hidden_s for op in estimate.launched) or any(map(is_transpose, estimate.graph.nodes))
+    return any(op.timing.hidden_s for op in estimate.launched) or any(map(is_any_transpose, estimate.graph.nodes))
 
 
 def rewrite_transposes(before: Estimate, *, keep: Iterable[str] = (), free_io: bool = False) -> Rewrite:

@@ -466,9 +466,13 @@ class Scenario:
         return self.train and any("training" in OPTIONS[name].plans for name in self.settings)
 
     @property
+    def model_split(self) -> tuple[int, int, int]:
+        """The tp, pp and ep that a device's graph is built for. A training step is cut into stages later."""
+        return self.tp or 1, 1 if self.train else self.pp or 1, self.ep or 1
+
+    @property
     def splits_model(self) -> bool:
-        """Whether a device gets the graph of its own share. A training step is cut into a pipeline's stages later."""
-        return max(self.tp or 1, self.ep or 1, 1 if self.train else self.pp or 1) > 1
+        return max(self.model_split) > 1
 
     def planned(self) -> "Scenario":
         """The scenario of a training plan, on one device if it names no more."""

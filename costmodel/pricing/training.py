@@ -126,7 +126,7 @@ def train(source: Graph, step: Graph, whole: Graph, scenario: Scenario, device: 
         result.graph, warnings=(*result.graph.warnings, *_warnings(source, degrees, plan, framework, device))
     )
     error = framework.error if framework and device.id in framework.devices else None
-    return replace(result, graph=graph, device=device, plan=plan, plan_error=error, steps=(step, whole))
+    return replace(result, graph=graph, device=device, plan=plan, plan_error=error, step_graphs=(step, whole))
 
 
 def memory_without_times(step: Graph, degrees: Degrees, device: Device) -> TrainingMemory | None:

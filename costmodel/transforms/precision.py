@@ -28,7 +28,7 @@ _NARROWED_STATE = (
 def with_precision(graph: Graph, dtype: DType) -> Graph:
     """No op is added: the scales of a real 8-bit model, and the casts of mixed precision, are not counted."""
     converted: dict[int, Operation] = {}
-    """Only those that are converted alike whatever their operands."""
+    """By the id of the old operation, the new one. Casts and collectives depend on their operands, so aren't kept."""
 
     def convert(node: Node) -> Node:
         operation = node.operation

@@ -68,6 +68,15 @@ def test_weights_of_different_shapes_keep_their_own_rows_though_they_cost_the_sa
     assert [len(row.ops) for row in merging.merged(estimate, estimate.ops)] == [1] * 5
 
 
+def test_rows_that_take_equally_long_keep_the_order_of_the_graph():
+    g = GraphBuilder()
+    cases = {"a": ("neg", (2, 8)), "b": ("abs", (16,)), "c": ("neg", (8, 2))}
+    made = [g.apply(ops.pointwise, op, g.input("x", shape), name=name) for name, (op, shape) in cases.items()]
+    estimate = costmodel.estimate(g.build(*made))
+    assert len({op.time_s for op in estimate.launched}) == 1
+    assert [row.label for row in merging.merged(estimate, estimate.launched)] == ["a", "b", "c"]
+
+
 @pytest.mark.parametrize("unroll", [False, True])
 def test_the_longest_rows_are_the_first_of_all_rows(unroll):
     estimate = priced("resnet50")

@@ -9,6 +9,7 @@ from costmodel import ops
 from costmodel.graph.builder import GraphBuilder
 from costmodel.graph.node import Port
 from costmodel.graph.record import changed
+from costmodel.graph.wiring import Wiring
 
 
 @pytest.fixture
@@ -32,6 +33,14 @@ def test_the_numbers_lead_to_the_tensors_that_the_ids_do(sample):
     for node, reads in zip(graph.nodes, graph.wiring.reads, strict=True):
         assert [graph.tensors[tensor] for tensor in reads] == graph.operands(node)
         assert tuple(map(graph.wiring.port, reads)) == node.inputs
+
+
+def test_a_result_that_a_node_lacks_is_never_taken_from_the_next_node(graph):
+    x, halves, difference = graph.nodes
+    with pytest.raises(IndexError, match="halves reads a result that x doesn't have"):
+        Wiring([x, changed(halves, inputs=(Port("x", 1),)), difference])
+    with pytest.raises(IndexError):
+        graph.wiring.number(Port("x", 1))
 
 
 def test_a_copy_shares_the_wiring_only_while_its_edges_are_the_same(graph):

@@ -74,7 +74,7 @@ def test_another_device_reuses_the_transformed_graph():
 def test_a_plan_for_another_device_reuses_the_training_step():
     plan = costmodel.training(costmodel.load("dense_layer"), dp=8)
     moved = varied(plan, device=costmodel.load_device("t4"))
-    assert moved.steps[0] is plan.steps[0]
+    assert moved.step_graphs[0] is plan.step_graphs[0]
     assert moved.time_s == costmodel.training(costmodel.load("dense_layer"), "t4", dp=8).time_s
 
 

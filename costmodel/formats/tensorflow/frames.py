@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from costmodel import limits
 from costmodel.formats.tensorflow.program import Branch, FlatNode, Loop, Program
 from costmodel.graph.node import Port, Region
+from costmodel.graph.record import changed
 
 ENTERS = ("Enter", "RefEnter")
 EXITS = ("Exit", "RefExit")
@@ -27,7 +28,10 @@ def forward_inputs(program: Program, node: FlatNode) -> list[Port]:
 
 
 def mark_frames(program: Program, order: Iterable[FlatNode]) -> None:
-    """A node lies in the innermost region that any of its inputs comes from."""
+    """A node lies in the innermost region that any of its inputs comes from. An If lies where its choice is made."""
+    chosen_by: dict[str, list[FlatNode]] = {}
+    for owner, branch in program.branches.items():
+        chosen_by.setdefault(branch.choice.node, []).append(program.nodes[owner])
     for node in order:
         least = 2 if node.op in SWITCHES else 1
         if node.op in (*ENTERS, *EXITS, *MERGES, *SWITCHES, "LoopCond") and len(node.inputs) < least:
@@ -35,16 +39,25 @@ def mark_frames(program: Program, order: Iterable[FlatNode]) -> None:
         arriving = [region_of(program, port) for port in forward_inputs(program, node)]
         if node.op in MERGES and arriving:
             node.region = _common(program, arriving)
-        else:
+        elif node.construct != "branch":
             waited = [program.nodes[name] for name in node.after]
             arriving += [other.output_regions[0] if other.op in ENTERS else other.region for other in waited]
-            node.region = max([node.region, *arriving], key=lambda region: _depth(program, region))
+            _move_inwards(program, node, arriving)
         if len(program.enclosing(node.region)) > limits.NESTING:
             raise node.error(f"loops and branches are nested past the limit of {limits.NESTING}")
         _mark(program, node)
-    for region in list(program.regions.values()):  # a While or If inside a frame
-        if (owner := program.nodes.get(region.owner)) and owner.construct:
-            program.regions[region.id] = Region(region.id, owner.region, region.kind, region.owner, None)
+        for choosing in chosen_by.get(node.id, ()):
+            _move_inwards(program, choosing, [region_of(program, choosing.inputs[0])])
+
+
+def _move_inwards(program: Program, node: FlatNode, regions: list[str]) -> None:
+    """A While or an If takes its own regions along, before the nodes in those are placed."""
+    before, node.region = node.region, max([node.region, *regions], key=lambda region: _depth(program, region))
+    if node.construct in ("loop", "branch"):
+        node.input_regions = tuple(node.region if region == before else region for region in node.input_regions)
+        loop = program.loops.get(node.id)
+        for own in (loop.test, loop.body) if loop else program.branches[node.id].arms:
+            program.regions[own] = changed(program.regions[own], parent=node.region)
 
 
 def _mark(program: Program, node: FlatNode) -> None:

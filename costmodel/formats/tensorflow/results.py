@@ -9,13 +9,13 @@ from costmodel import limits
 from costmodel.formats.tensorflow import registry
 from costmodel.formats.tensorflow.op import Op
 from costmodel.formats.tensorflow.program import FlatNode, Program
-from costmodel.formats.tensorflow.values import Numbers, Value, foldable
+from costmodel.formats.tensorflow.values import Value, foldable
 from costmodel.graph.tensor import FLOAT32, DType, Shaped, impossible
 from costmodel.graph.work import Elementwise, Movement, Reduction
-from costmodel.interpreter.arrays import array, evaluate
+from costmodel.interpreter.arrays import Numbers, folded
 from costmodel.interpreter.assumed import Assumed, Varying, derived_from, guessed, is_assumed
 from costmodel.interpreter.rules import Result
-from costmodel.ops.shapes import MALFORMED, ShapeError
+from costmodel.ops.shapes import ShapeError
 
 _STAND_IN_ELEMENTS = 16  # an integer tensor up to this size may be part of a shape
 _FOLDED_IN_ALL = 1_000_000  # elements; after that, only tensors that could be shapes are folded
@@ -99,18 +99,8 @@ class Results:
             self._folded_elements += int(size)
             if self._folded_elements > _FOLDED_IN_ALL:
                 return values
-        try:
-            operands, tensors = [array(*one) for one in known], [value.tensor() for value in values]
-            found = result.fold(*operands) if result.fold else evaluate(result.operation.giving(tensors), operands)
-            if found is None:
-                return values
-            arrays = found if isinstance(found, list) else [found]
-            arrays = [array(data, value.shape) for value, data in zip(values, arrays, strict=True)]
-            if any(isinstance(item, int) and abs(item) >= 2**64 for data in arrays for item in data.flat):
-                return values
-            return [replace(value, numbers=tuple(data.flat)) for value, data in zip(values, arrays, strict=True)]
-        except MALFORMED:  # such as an index out of range: the values stay unknown
-            return values
+        found = folded(result.operation.giving([value.tensor() for value in values]), known, result.fold)
+        return [replace(value, numbers=one) for value, one in zip(values, found, strict=True)] if found else values
 
 
 def _elements(value: Value) -> Numbers | None:

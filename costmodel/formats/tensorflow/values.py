@@ -12,13 +12,12 @@ from costmodel import limits
 from costmodel.formats.tensorflow.registry import Proto
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import BFLOAT16, DType, Shape, Tensor
+from costmodel.interpreter.arrays import Numbers
 from costmodel.interpreter.assumed import Assumed, Varying, derived_from, is_assumed, is_varying
 from costmodel.interpreter.base import BaseValue
 from costmodel.interpreter.counters import Constant
 
 FOLDED_FLOATS = 4  # enough for the scales of a resize; anything longer is a weight
-Numbers = tuple[Any, ...]
-"""A small tensor's elements, flattened. Each may be marked as assumed."""
 _LITERALS = {  # the field of a TensorProto that lists such numbers, and their code in `struct`
     "bool": ("bool_val", "?"),
     "int8": ("int_val", "b"),

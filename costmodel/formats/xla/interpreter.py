@@ -54,8 +54,9 @@ class ProgramInterpreter(Interpreter[Value]):
         super().__init__(builder, trips)
         self.program = program
         self._makers: dict[str, Node] = {}
+        """By id, every node up to the last loop, those inside fusions too. Only loops look nodes up."""
         self._latest: list[Node] = []
-        """Together, every node so far, those inside fusions too. They are only listed by id once a loop needs that."""
+        """The nodes that have been added since."""
         self._forwarded: dict[str, Sequence[Port]] = {}
         """For a fusion, or a branch whose arm is known: the inner results that it gives as its own."""
         self._frame = Frame()

@@ -15,6 +15,7 @@ from costmodel.graph.operation import Operation
 from costmodel.graph.record import changed
 from costmodel.graph.tensor import DType, Shape, Tensor
 from costmodel.graph.work import Free
+from costmodel.interpreter.arrays import folded
 from costmodel.interpreter.base import BaseValue
 from costmodel.interpreter.counters import Constant
 
@@ -143,15 +144,10 @@ def _integers(
 def _folded(operation: Operation, operands: Sequence[Value]) -> list[int]:
     """Nothing, unless all the operands are known. The core's reductions have no initial value, so they are left out."""
     indices = operation.indices
-    if not operands or not all(operand.numbers for operand in operands) or not indices or indices.reduced:
+    known = [(operand.numbers, operand.shape) for operand in operands if operand.numbers]
+    if not known or len(known) < len(operands) or not indices or indices.reduced:
         return []
-    import numpy as np  # slow to import, and many programs fold nothing
-
-    from costmodel.ops.folding import evaluate
-
-    results = evaluate(operation, [np.array(one.numbers, dtype=object).reshape(one.shape) for one in operands])
-    numbers = results[0].ravel().tolist() if results else []
-    return [] if any(isinstance(number, float) for number in numbers) else list(map(int, numbers))
+    return [int(number) for numbers in folded(operation, known) or () for number in numbers]
 
 
 def _fits(number: int, dtype: DType) -> bool:

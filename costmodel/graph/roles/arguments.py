@@ -49,7 +49,7 @@ def by_name_and_use(
     unnamed = [node for node in arguments if node.id not in named and _could_be_weights(node, uses)]
     if not unnamed:
         return ArgumentRoles(named)
-    returned = Counter((out.dtype, out.shape) for name in graph.outputs for out in graph.node(name).outputs)
+    returned = Counter((out.dtype, out.shape) for node in graph.output_nodes for out in node.outputs)
 
     def is_handed_back(node: Node) -> bool:
         tensor = node.operation.outputs[0]

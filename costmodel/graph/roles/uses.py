@@ -254,8 +254,8 @@ class Uses:
 
     def _is_unused_read(self, node: Node) -> bool:
         """Whether it is a read of a variable that nothing uses. A TensorFlow graph has one for every variable."""
-        result = self._wiring.number((node.id, 0))
-        return bool(node.outputs and self._origins[result]) and result not in self._read
+        first = self._wiring.results(self._wiring.position[node.id])[:1]
+        return any(self._origins[result] and result not in self._read for result in first)
 
 
 def _without_length(cache: Shape) -> Shape:

@@ -67,6 +67,14 @@ def test_a_decided_branch_costs_the_arm_that_is_taken(version):
     assert [op.count for op in result.ops if op.op == "Conv2D"].count(0) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "taps"), [("if_after_frame", 5 * 9 + 1), ("if_in_frames", 5 * 3 * 1), ("while_in_frames", 5 * 3 * 2 * 9)]
+)
+def test_a_graph_may_have_if_and_while_as_well_as_frames(name, taps):
+    result = estimate(name)
+    assert (result.totals.macs, statuses(result)) == (taps * TAP, {"exact"})
+
+
 @versions
 def test_a_branchs_gradient_knows_the_shapes_that_the_forward_arm_saved(version):
     result = estimate(f"branch_gradient_{version}")

@@ -26,6 +26,8 @@ CASES = {
     "differ: 8 and 7": lambda g: g.op("MatMul", g.input(-1, 8), g.weights(7, 2), name="n"),
     "shapes 4×3 and 2 don't broadcast": lambda g: g.op("AddV2", g.input(4, 3), g.input(2), name="n"),
     "can't be reshaped to 5×5": lambda g: g.op("Reshape", g.input(4, 3), [5, 5], name="n"),
+    "operand 0 must have rank 1, but is 2×2": lambda g: g.op("ListDiff", g.input(2, 2), g.input(1), name="n"),
+    "its step must each be one number": lambda g: g.op("Range", [0, 1], 4, 1, name="n"),
     "takes 2 inputs, but has 1": lambda g: g.op("MatMul", g.input(4, 3), name="n"),
     "attribute 'padding' is missing": lambda g: g.op(
         "Conv2D", image(g), g.weights(1, 1, 3, 1), strides=[1] * 4, name="n"

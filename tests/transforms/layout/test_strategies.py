@@ -152,7 +152,8 @@ def test_a_wrong_request_is_refused(options, message):
         ("resnet50", "a100-sxm-80gb", False),  # NHWC, which its tensor cores prefer
         ("resnet50", "v100-sxm2", True),  # in fp32 it prefers NCHW
         ("mobilenet_v2", "v100-sxm2", False),  # NCHW
-        ("transposes_cancel", "a100-sxm-80gb", True),
+        ("bert_base", "a100-sxm-80gb", True),  # no convolution, but transposes of its own
+        ("gpt_pytorch", "a100-sxm-80gb", True),  # whose transposes are views
     ],
 )
 def test_the_cut_is_skipped_only_where_it_would_change_nothing(sample, device, pays):

@@ -89,7 +89,7 @@ def unique(op: Op) -> Result:
 @rule("ListDiff")
 def list_difference(op: Op) -> Result:
     first, second = op.inputs
-    operation = Operation("set_difference", Reduction(("compare",), first.elements + second.elements), ())
+    operation = Operation("set_difference", Reduction(("compare",), op.ranked(0, 1)[0] + op.ranked(1, 1)[0]), ())
     if first.numbers is None or second.numbers is None or is_assumed(*first.numbers, *second.numbers):
         return Result(operation, [(Varying(first.elements),)] * 2, assumed=_DATA_DEPENDENT.format("no match is"))
     dropped = set(second.numbers)

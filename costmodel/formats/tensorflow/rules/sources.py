@@ -86,8 +86,10 @@ def empty(op: Op) -> Result:
 
 @rule("Range")
 def number_range(op: Op) -> Result:
-    (start,), (limit,), (step,) = (
-        (Varying(stand_in),) if value.numbers is None else value.numbers
+    if any(value.elements != 1 for value in op.inputs if value.numbers is not None):
+        raise ShapeError("its start, its limit and its step must each be one number")
+    start, limit, step = (
+        Varying(stand_in) if value.numbers is None else value.numbers[0]
         for value, stand_in in zip(op.inputs, (0, 1, 1), strict=True)
     )
     if step == 0:
