@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -104,8 +104,9 @@ def with_borrowed(device: Device, fitted: Fits | None = None) -> Device:
     return replace(device, borrowed={kind: fit for kind, fit in borrowed.items() if kind not in own})
 
 
-def bundled_ids() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+@cache
+def bundled_ids() -> Sequence[str]:
+    return tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 
 
 @cache

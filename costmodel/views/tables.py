@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 """What a terminal would obey, apart from tabs and newlines, and what UTF-8 can't encode."""
 
 
@@ -57,4 +57,4 @@ def to_csv(records: Sequence[Mapping[str, Any]]) -> str:
     for record in records:
         values = record.values()
         writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA_STARTS) else v for v in values)
-    return _CONTROLS.sub(lambda control: printable(control[0]), out.getvalue())
+    return re.sub(_CONTROLS, lambda control: printable(control[0]), out.getvalue())

@@ -1,6 +1,7 @@
 """TensorFlow's datatypes and op signatures. `scripts/make_op_table.py` generates the table."""
 
 import gzip
+from collections.abc import Collection
 from functools import cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -61,8 +62,8 @@ def _table() -> dict[str, Proto]:
     return {op.name: op for op in op_def_pb2.OpList.FromString(content).op}
 
 
-def op_names() -> list[str]:
-    return list(_table())
+def op_names() -> Collection[str]:
+    return _table().keys()
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,8 @@ _WORDS = {  # the first that fits decides: `opt_state.mu['params']` is no parame
     Role.PARAMETER: r"params|parameters|kernel|weight|bias|embedding",
     Role.INPUT: r"x|y|data|inputs?|input_features|images?|pixel_values|labels?|targets?|batch|mask",
 }
-_PATTERNS = {role: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])") for role, words in _WORDS.items()}
+_PATTERNS = {role: rf"(?<![a-z])(?:{words})(?![a-z])" for role, words in _WORDS.items()}
+_BUFFER = re.compile(_PATTERNS[Role.BUFFER])
 _ANY_WORD = re.compile("|".join(_WORDS.values()))
 _PARAMETER_TREE = re.compile(r"(?<![a-z])(params|parameters)(?![a-z])")
 _DATA = re.compile(r"(sample|loss|class)_weight|(attention|attn|position)_bias$|(inputs?|image|speaker)_embedding$")
@@ -33,12 +34,12 @@ def _role_named(label: str) -> Role | None:
         return None
     if _DATA.search(label) and not names_a_parameter_tree(label):
         return Role.INPUT
-    return next((role for role, pattern in _PATTERNS.items() if pattern.search(label)), None)
+    return next((role for role, pattern in _PATTERNS.items() if re.search(pattern, label)), None)
 
 
 def names_a_buffer(label: str) -> bool:
     """Whether it names a batch norm's statistics."""
-    return bool(_PATTERNS[Role.BUFFER].search(label[-_LONGEST:].lower()))
+    return bool(_BUFFER.search(label[-_LONGEST:].lower()))
 
 
 def names_a_parameter_tree(label: str) -> bool:

@@ -3,7 +3,7 @@
 from costmodel import ops
 from costmodel.formats.names import named_alike
 from costmodel.formats.tensorflow.op import Op, rule
-from costmodel.formats.tensorflow.registry import RESOURCE, code_of, op_names, signature
+from costmodel.formats.tensorflow.registry import RESOURCE, code_of, op_names
 from costmodel.formats.tensorflow.rules.indexing import combiner
 from costmodel.formats.tensorflow.values import Value
 from costmodel.graph.operation import Operation
@@ -29,7 +29,7 @@ _APPLY = {
     f"{prefix}Apply{name}": ours
     for name, ours in _OPTIMISERS.items()
     for prefix in ("", "Sparse", "Resource", "ResourceSparse")
-    if signature(f"{prefix}Apply{name}")
+    if f"{prefix}Apply{name}" in op_names()
 }
 _SCATTERS = [
     name
