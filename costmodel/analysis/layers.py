@@ -219,7 +219,7 @@ def _run_of(copies: list[Layer], name: str) -> Layer:
     return Layer(name, copies[0].start, working=[op for copy in copies for op in copy.working], copies=copies)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**15)
 def _stem(name: str) -> str:
     return _NUMBER.sub("*", name)
 

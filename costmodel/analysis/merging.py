@@ -17,7 +17,6 @@ from costmodel.pricing.saved import AnyEstimate, AnyOp
 OWN_OPS = "(other ops)"
 """In a roll-up, what a module does outside its children."""
 _TYPE = attrgetter("dtype", "shape")
-_RESULTS = attrgetter("node.operation.outputs")
 _TIME_S = attrgetter("time_s")
 _FIGURES = attrgetter("op", "count", "macs", "useful_macs", "flops", "bytes", "bound", "status")
 
@@ -67,27 +66,30 @@ def longest_merged(
 
 
 def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> list[list[AnyOp]]:
-    """Groups them by `likeness`, in order. Their results' shapes are slow to hash, so those are only compared."""
+    """Groups them by `likeness`, in order. That is slow to work out, so a part of it is tried first."""
     position, modules, phases = tree.position, tree.modules, tree.phases
     groups: list[list[AnyOp]] = []
-    first_of_cost: dict[Hashable, list[AnyOp]] = {}
-    of_other_shapes: dict[Hashable, list[AnyOp]] = {}
+    by_part: dict[Hashable, list[AnyOp]] = {}
+    by_whole: dict[Hashable, list[AnyOp]] = {}
     for op in ops:
         at = position[op.id]
-        cost = modules[at], phases[at], _FIGURES(op), time_to_match(op)
-        members = first_of_cost.setdefault(cost, [])
-        if members and not _have_same_results(op, members[0]):
-            members = of_other_shapes.setdefault((cost, _result_types(op)), [])
+        members = by_part.setdefault((modules[at], phases[at], op.op, op.bytes, op.flops), [])
+        if members and not _were_priced_together(op, members[0]):
+            if (whole := likeness(tree, op)) not in by_whole:
+                by_whole[whole] = members if whole == likeness(tree, members[0]) else []
+            members = by_whole[whole]
         if not members:
             groups.append(members)
         members.append(op)
     return groups
 
 
-def _have_same_results(first: AnyOp, second: AnyOp) -> bool:
-    if isinstance(first, OpCost) and _RESULTS(first) is _RESULTS(second):
-        return True
-    return _result_types(first) == _result_types(second)
+def _were_priced_together(first: AnyOp, second: AnyOp) -> bool:
+    """And still have the same figures, which a schedule or a plan may have changed since."""
+    if type(first) is not OpCost or type(second) is not OpCost or first.counts is not second.counts:
+        return False
+    is_same = first.time_s == second.time_s and first.count == second.count and first.bound == second.bound
+    return is_same and first.status == second.status and first.node.operation.outputs is second.node.operation.outputs
 
 
 def by_type(ops: Iterable[AnyOp]) -> list[Row]:
@@ -96,11 +98,8 @@ def by_type(ops: Iterable[AnyOp]) -> list[Row]:
 
 
 def likeness(tree: ModuleTree, op: AnyOp) -> Hashable:
-    return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), _result_types(op)
-
-
-def _result_types(op: AnyOp) -> Hashable:
-    return tuple(map(_TYPE, op.node.outputs) if isinstance(op, OpCost) else op.outputs)
+    outputs = map(_TYPE, op.node.outputs) if isinstance(op, OpCost) else op.outputs
+    return tree.module_of(op.id), tree.phase_of(op.id), _FIGURES(op), time_to_match(op), *outputs
 
 
 def time_to_match(op: AnyOp) -> float:

@@ -24,7 +24,7 @@ wiring agree (see `layers`). Where a long list of ops or modules has a stretch t
 with a name in brackets, such as `(block 3)`.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
@@ -161,9 +161,9 @@ class ModuleTree:
     has_passes: bool
     """Whether the outermost modules are the passes of a served request."""
 
-    def repeats(self, ops: Iterable[AnyOp]) -> int:
+    def repeats(self, ops: Sequence[AnyOp]) -> int:
         """How many ops of the model these stand for."""
-        return sum([self.layers_of.get(op.id, 1) for op in ops])
+        return sum([self.layers_of.get(op.id, 1) for op in ops]) if self.layers_of else len(ops)
 
     @cached_property
     def modules(self) -> Sequence[Module]:

@@ -64,10 +64,11 @@ class Interpreter(Generic[V]):
     def define(self, node: Node, values: Sequence[V], varying: Collection[int] = ()) -> list[Port]:
         """Add a node whose results are these values, and give its ports. See `GraphBuilder.add` for `varying`."""
         self.builder.add(node, varying)
-        ports = []
-        for place, value in enumerate(values):
-            ports.append(port := new_port(node.id, place))
-            self.values[port] = value
+        if len(values) == 1:  # as nearly all nodes have
+            self.values[port := new_port(node.id, 0)] = values[0]
+            return [port]
+        ports = [Port(node.id, place) for place in range(len(values))]
+        self.values.update(zip(ports, values, strict=True))
         return ports
 
     def trips(self, loop: str, name: str, find: Callable[[], Trips]) -> Trips:

@@ -41,7 +41,8 @@ _WINDOW_FIELD = re.compile(r"(\w+)=([^\s}]+)")
 # attributes before, in and after its metadata.
 _ONE_LINE = re.compile(
     rf"\s*+(ROOT )?{_NAME} = (\w++\[[^\]\n]*+\](?:\{{[^{{}}\n]*+\}})?) ([a-z][\w-]*+)\(([^()\n\"]*+)\)"
-    rf'((?:[^"\n,]++|,(?! metadata=)|{STRING})*+)(?:, metadata=\{{({_FLAT})\}}([^\n]*+))?(?=\n\s*+[^,\s])'
+    rf'((?:[^"\n,]++|,(?! metadata=)|{STRING})*+)(?:, metadata=\{{({_FLAT})\}}([^\n]*+))?(?=\n\s*+[^,\s])',
+    re.ASCII,  # is quicker, and a name with other letters is then read as any unusual line is
 )
 
 # The attributes that name computations, in the order that `Instruction.called` has them.

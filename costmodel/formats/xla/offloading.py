@@ -20,7 +20,7 @@ _FILLS_A_BUFFER = "the buffer that it fills will be on the host, but counts as t
 
 
 def is_used(program: Program) -> bool:
-    return not program.compiled and any(mark in program.text for mark in ("pinned_host", *_MOVES))
+    return not program.compiled and ("pinned_host" in program.text or "MoveTo" in program.text)
 
 
 def placed(op: Op, result: Result) -> Result:

@@ -132,7 +132,7 @@ class Program:
 def arrays(type_: Type) -> list[Array]:
     if isinstance(type_, Array):
         return [type_]
-    return [array for part in type_ for array in ((part,) if isinstance(part, Array) else arrays(part))]
+    return [array for part in type_ for array in ((part,) if type(part) is Array else arrays(part))]
 
 
 @cache

@@ -61,8 +61,9 @@ def by_name_and_use(
     if any(names_a_parameter_tree(labels.get(name, "")) for name, role in named.items() if role is Role.PARAMETER):
         return ArgumentRoles(named | inferred)
 
+    verdicts = uses.is_weight_at_first_use
     for node in unnamed:
-        if (is_weight := uses.is_weight_at_first_use.get(node.id)) is not None:
+        if (is_weight := verdicts.get(node.id)) is not None:
             inferred.setdefault(node.id, _PARAMETER if is_weight else _INPUT)
         elif node.id in donated and uses.feeds_a_contraction(node):
             inferred.setdefault(node.id, Role.PARAMETER)
@@ -85,10 +86,10 @@ def _with_warning(
     arguments: Sequence[Node], named: dict[str, Role], inferred: dict[str, Role], undecided: Sequence[Node], uses: Uses
 ) -> ArgumentRoles:
     roles = named | inferred
-    weights = sum(node.outputs[0].elements for node in arguments if roles.get(node.id) is _PARAMETER)
-    hides_weights = (
-        bool(uses.contractions) and sum(node.outputs[0].elements for node in undecided) > _NEGLIGIBLE * weights
-    )
+    hides_weights = False
+    if undecided and uses.contractions:
+        weights = sum(node.outputs[0].elements for node in arguments if roles.get(node.id) is _PARAMETER)
+        hides_weights = sum(node.outputs[0].elements for node in undecided) > _NEGLIGIBLE * weights
     sentences = []
     if guessed := sum(role is not _INPUT for role in inferred.values()):
         sentences.append(f"The roles of {units.plural(guessed, 'argument')} were told from use, not from names.")
@@ -101,8 +102,9 @@ def _with_warning(
 
 def _could_be_weights(node: Node, uses: Uses) -> bool:
     tensor = node.operation.outputs[0]
-    is_quantised = tensor.dtype.family == "int" and tensor.dtype.bits <= 8 and node.id in uses.as_weight
-    return tensor.elements > 1 and (tensor.dtype.family in ("float", "quantised") or is_quantised)
+    family = tensor.dtype.family
+    is_quantised = family == "int" and tensor.dtype.bits <= 8 and node.id in uses.as_weight
+    return (family in ("float", "quantised") or is_quantised) and tensor.elements > 1
 
 
 def _is_vector(node: Node) -> bool:

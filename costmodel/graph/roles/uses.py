@@ -182,13 +182,18 @@ class Uses:
         tensors, scaled = self._graph.tensors, self._origins.copy()
         computed = [False] * len(tensors)
         for node, reads, first in self._wired_nodes():
-            operation = node.operation
-            work, kind, results = operation.work, operation.kind, len(operation.outputs)
-            if not (reads and results) or type(work) is Stored:
+            if not reads:
                 continue
             is_computed = False
             for tensor in reads:
                 is_computed |= computed[tensor]
+            operation = node.operation
+            work, kind, results = operation.work, operation.kind, len(operation.outputs)
+            if is_computed and results == 1 and type(work) is Elementwise:  # most nodes, so they skip the tests below
+                computed[first] = True
+                continue
+            if not results or type(work) is Stored:
+                continue
             if isinstance(work, Free):
                 for result, place in operation.views if is_computed else ():
                     if result < results and computed[reads[place]]:
