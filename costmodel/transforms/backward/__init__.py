@@ -40,6 +40,10 @@ _NO_BATCH_NORM = (
 )
 _FEWEST_CONVOLUTIONS = 8
 """A network with fewer may well have no norms."""
+_ALL_QUANTISED = (
+    "quantised weights can't be trained; give the float model with no integer type for --precision or --weights, "
+    "or give --lora-rank"
+)
 _NO_EXPORT = "the training step is only a what-if, so there is no such graph to write; leave --train out"
 
 
@@ -104,7 +108,7 @@ def _trained_parameters(graph: Graph, recipe: Recipe) -> tuple[Graph, list[str],
     chosen = [node for node in parameters if node.id not in frozen]
     quantised = dict.fromkeys(node.id for node in chosen if contents(node).dtype.family not in ("float", "complex"))
     if len(quantised) == len(chosen):
-        raise CostModelError(f"{graph.name}: quantised weights can't be trained; give the float model, or --lora-rank")
+        raise CostModelError(f"{graph.name}: {_ALL_QUANTISED}")
     warnings = [f"Quantised weights aren't trained: {units.some(list(quantised))}."] if quantised else []
     return graph, [node.id for node in chosen if node.id not in quantised], warnings
 
