@@ -24,9 +24,10 @@ def collector_paused() -> Iterator[None]:
 
 
 def keep_until_exit(result: object) -> None:
-    """Leaves a command's result for the operating system to free. Object by object, that adds a twentieth to its time.
+    """Keeps a command's result from being freed, since the operating system frees it at once when the process ends.
 
-    The list holds itself, so only the collector could free it, and `__main__` keeps that from running at the exit.
-    Each result replaces the one before.
+    Freeing a large graph object by object would add a twentieth to the command's time. Python frees its modules'
+    variables as it exits, but not a list that holds itself, as `__main__` has frozen all objects by then. Only the
+    latest result is kept.
     """
     _KEPT[:] = result, _KEPT

@@ -66,7 +66,7 @@ def longest_merged(
 
 
 def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> list[list[AnyOp]]:
-    """Groups them by `likeness`, in order. That is slow to work out, so a part of it is tried first."""
+    """Groups ops by `likeness`, in order. That is slow, so it is only worked out where a shorter key leaves a doubt."""
     position, modules, phases = tree.position, tree.modules, tree.phases
     groups: list[list[AnyOp]] = []
     by_part: dict[Hashable, list[AnyOp]] = {}
@@ -85,7 +85,10 @@ def _alike(tree: ModuleTree, ops: Iterable[AnyOp]) -> list[list[AnyOp]]:
 
 
 def _were_priced_together(first: AnyOp, second: AnyOp) -> bool:
-    """And still have the same figures, which a schedule or a plan may have changed since."""
+    """A quick test that is enough for two ops to be alike: they share their counts and their results.
+
+    A schedule or a plan may have changed the figures of one of them since, so those are compared too.
+    """
     if type(first) is not OpCost or type(second) is not OpCost or first.counts is not second.counts:
         return False
     is_same = first.time_s == second.time_s and first.count == second.count and first.bound == second.bound

@@ -18,7 +18,7 @@ from costmodel.hardware.device import precision_of
 from costmodel.pricing.alignment import misaligned
 from costmodel.pricing.estimate import Estimate, total
 from costmodel.pricing.grouping import time_by
-from costmodel.pricing.rewrite import pays_for_layout
+from costmodel.pricing.rewrite import has_transposes
 from costmodel.pricing.run import before_layout, run, varied
 from costmodel.pricing.scenario import phrases
 from costmodel.transforms import padding
@@ -108,7 +108,7 @@ def together(base: Estimate, gaining: Collection[str]) -> Finding | None:
         options |= {"cancelled": True} if "cancelling" in gaining else {}
         options |= {"fusion": "auto"} if "fusion" in gaining else {}
         tried = varied(base, **options) if options else base
-        rewrite = layout(tried) if options and pays_for_layout(tried) else None
+        rewrite = layout(tried) if options and has_transposes(tried) else None
         return (
             (rewrite.after, options | rewrite.options) if rewrite and rewrite.share >= LEAST_SHARE else (tried, options)
         )

@@ -107,7 +107,8 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"costmodel {__version__}")
     commands = parser.add_subparsers(prog="costmodel", metavar="COMMAND", required=True, help=argparse.SUPPRESS)
     chosen = next((argument for argument in arguments if argument in _COMMANDS), None)
-    for name in [chosen] if chosen and chosen == arguments[0] else _COMMANDS:  # the others only serve an error message
+    # The parsers of the other commands are only needed to list the choices when the first argument is none of them.
+    for name in [chosen] if chosen and chosen == arguments[0] else _COMMANDS:
         subparser = commands.add_parser(name, formatter_class=argparse.RawDescriptionHelpFormatter)
         if name == chosen:
             command = import_module(f"{__name__}.{name}")

@@ -10,8 +10,7 @@ from costmodel.cost.memory import live_memory
 from costmodel.cost.runs import region_runs
 from costmodel.graph.graph import Graph, once_per_graph
 from costmodel.graph.node import Node
-from costmodel.graph.operation import Operation
-from costmodel.graph.tensor import FLOAT32, DType
+from costmodel.graph.tensor import FLOAT32, DType, Tensor
 from costmodel.graph.work import Attention, Contraction, Role, Stored, Work, parts_of, pieces_of
 
 _BACKWARD_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)(/|$)|transpose\(.*jvp\(")
@@ -35,18 +34,18 @@ def is_training_step(graph: Graph) -> bool:
 
 def _renews_weights(graph: Graph) -> bool:
     """It has an optimiser's state, or overwrites most of its parameters, or has a result in the shape of most."""
-    stored: dict[Role, list[Operation]] = {role: [] for role in Role}
+    stored: dict[Role, list[tuple[Stored, Tensor]]] = {role: [] for role in Role}
     for node in graph.nodes:
-        work = node.operation.work
-        if type(work) is Stored:
-            stored[work.role].append(node.operation)
+        work, outputs = node.operation.work, node.operation.outputs
+        if type(work) is Stored and outputs:
+            stored[work.role].append((work, outputs[0]))
     if stored[Role.OPTIMISER_STATE]:
         return True
-    parameters = [operation for operation in stored[Role.PARAMETER] if operation.outputs]
-    updated = sum([type(operation.work) is Stored and operation.work.updated for operation in parameters])
-    outputs = graph.output_nodes
-    results = Counter(tensor.shape for node in outputs if not node.region for tensor in node.outputs if tensor.shape)
-    given_back = (results & Counter([operation.outputs[0].shape for operation in parameters])).total()
+    parameters = stored[Role.PARAMETER]
+    updated = sum(work.updated for work, _ in parameters)
+    outside_loops = (node for node in graph.output_nodes if not node.region)
+    results = Counter(tensor.shape for node in outside_loops for tensor in node.outputs if tensor.shape)
+    given_back = (results & Counter([tensor.shape for _, tensor in parameters])).total()
     return 2 * updated > len(parameters) or (given_back > 1 and 2 * given_back > len(parameters))
 
 

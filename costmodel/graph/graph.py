@@ -111,7 +111,8 @@ class Graph:
     architecture: object = None
     """The `models.Architecture` that it was built from, if its file is a language model's configuration."""
     _first_wiring: list[Wiring] = field(default_factory=list)
-    """Empty at first. Copies of the graph share the list, and so the wiring, as long as their edges are the same."""
+    """Holds the first `wiring` that was worked out. `replace` hands this list on to a copy of the graph, which reuses
+    that wiring if its edges are still the same."""
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {self.dialect.name}, {len(self.nodes)} nodes>"
@@ -242,7 +243,7 @@ def is_transpose(node: Node) -> bool:
 
 
 def is_any_transpose(node: Node) -> bool:
-    """Even one that is fused, or that is only a view whose elements a later copy moves, as in PyTorch."""
+    """Unlike `is_transpose`, also true of a transpose that is fused, or that is only a view, as in PyTorch."""
     return node.operation.kind == "transpose" or is_transpose(node)
 
 

@@ -75,9 +75,9 @@ def price(operation: Operation, operands: list[Tensor], runs: Runs, device: Devi
         raise OverflowError
     once = timing.time(operation, operands, counts, device)
     category = _NAMES[counts.category]
-    if category == "host" or not (times or runs.assumed):
+    if counts.category is Category.HOST or not (times or runs.assumed):
         status, why = "exact", ""
-    elif category == "unknown":
+    elif counts.category is Category.UNKNOWN:
         status, why = "unknown", counts.remark
     else:
         shapes = any(map(_IS_ASSUMED, (*operands, *operation.outputs)))

@@ -50,7 +50,7 @@ def rewrite_layout(
 
     if strategy == "grappler":
         plans = [grappler.plan(request)]
-    elif not (is_fused or pays_for_layout(before)):
+    elif not (is_fused or has_transposes(before)):
         plans = [Plan(shares=True)]
     else:
         data_formats = find_data_formats(request.graph)
@@ -77,8 +77,8 @@ def rewrite_layout(
     return min(map(then_pushed, starts), key=lambda one: one.estimate.time_s)
 
 
-def pays_for_layout(estimate: Estimate) -> bool:
-    """Whether it has transposes, in the graph or hidden in convolutions. If not, converting ops can only add some."""
+def has_transposes(estimate: Estimate) -> bool:
+    """Whether it has any, in the graph or hidden in convolutions. If not, converting ops can only add some."""
     return any(op.timing.hidden_s for op in estimate.launched) or any(map(is_any_transpose, estimate.graph.nodes))
 
 

@@ -4,7 +4,7 @@ from tensorboard.compat.proto import graph_pb2
 import costmodel
 from costmodel import CostModelError
 from costmodel.analysis.layout import stages, transpose_count
-from costmodel.pricing.rewrite import pays_for_layout
+from costmodel.pricing.rewrite import has_transposes
 from costmodel.transforms.layout import optimal
 from costmodel.transforms.layout.data_formats import find_data_formats
 from costmodel.transforms.layout.plan import request_for
@@ -147,7 +147,7 @@ def test_a_wrong_request_is_refused(options, message):
 
 
 @pytest.mark.parametrize(
-    ("sample", "device", "pays"),
+    ("sample", "device", "has_any"),
     [
         ("resnet50", "a100-sxm-80gb", False),  # NHWC, which its tensor cores prefer
         ("resnet50", "v100-sxm2", True),  # in fp32 it prefers NCHW
@@ -156,8 +156,8 @@ def test_a_wrong_request_is_refused(options, message):
         ("gpt_pytorch", "a100-sxm-80gb", True),  # whose transposes are views
     ],
 )
-def test_the_cut_is_skipped_only_where_it_would_change_nothing(sample, device, pays):
+def test_the_cut_is_skipped_only_where_it_would_change_nothing(sample, device, has_any):
     estimate = costmodel.estimate(costmodel.load(sample), device)
     plan = optimal.plan(request_for(estimate.graph, "gpu"), estimate.device, find_data_formats(estimate.graph))
-    assert pays_for_layout(estimate) is pays
-    assert pays or not (plan.crossings or plan.absorbed)
+    assert has_transposes(estimate) is has_any
+    assert has_any or not (plan.crossings or plan.absorbed)
